@@ -1,0 +1,1 @@
+"""Finds the right people to answer a question. This package needs no torch."""

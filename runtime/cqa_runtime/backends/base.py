@@ -1,0 +1,65 @@
+"""What every back end does.
+
+score = scale[user] * (encode(question) . users[user]) + bias[user] + adjustment(question, user)
+"""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import numpy as np
+
+NOBODY = -1
+
+
+class Adjustments(NamedTuple):
+    """Sparse rows: question i adds values[starts[i]:starts[i + 1]] to those users, which ascend within a row.
+
+    Minus infinity excludes a user.
+    """
+
+    starts: np.ndarray  # int64
+    users: np.ndarray  # int32
+    values: np.ndarray  # float32
+
+    @property
+    def rows(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+
+    def between(self, first: int, last: int) -> "Adjustments":
+        starts = self.starts[first : last + 1]
+        entries = slice(starts[0], starts[-1])
+        return Adjustments(starts - starts[0], self.users[entries], self.values[entries])
+
+
+class TopK(NamedTuple):
+    """[question, k] arrays, best first and ties by lower row. Spare places hold NOBODY and minus infinity."""
+
+    users: np.ndarray  # int32
+    scores: np.ndarray  # float32
+
+
+class Backend(ABC):
+    """Built as `Backend(model, threads)`, which raises CqaError if it cannot run. Calls are thread-safe."""
+
+    name: str
+    precision = "float32"
+    concurrency = 1  # How many batches are worth running at once.
+
+    @abstractmethod
+    def encode(self, tokens: np.ndarray) -> np.ndarray:
+        """int32 [question, position], padded with zeros, to float32 rows of length 1 (or 0, if empty)."""
+
+    @abstractmethod
+    def top_k(self, tokens: np.ndarray, adjustments: Adjustments, barred: np.ndarray, k: int) -> TopK:
+        """The best k users (1 <= k <= all) of each question, never one whose flag in `barred` is set."""
+
+
+def best_of(scores: np.ndarray, k: int) -> TopK:
+    """The top k columns of each row of a dense block of scores."""
+    kth = np.partition(scores, -k, axis=1)[:, -k]
+    users = np.empty((len(scores), k), np.int32)
+    for row, (line, threshold) in enumerate(zip(scores, kth, strict=True)):
+        reached = np.flatnonzero(line >= threshold)
+        users[row] = reached[np.argsort(-line[reached], kind="stable")[:k]]
+    best = np.take_along_axis(scores, users, axis=1)
+    return TopK(np.where(best > -np.inf, users, np.int32(NOBODY)), best)

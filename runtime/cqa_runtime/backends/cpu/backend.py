@@ -1,0 +1,23 @@
+"""Joins the tuned encoder and the 8-bit scan."""
+
+import numpy as np
+
+from cqa_runtime.backends.base import Adjustments, Backend, TopK
+from cqa_runtime.backends.cpu.encoders import BagEncoder, CnnEncoder
+from cqa_runtime.backends.cpu.scan import build_index, scan
+from cqa_runtime.model import Model
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+
+    def __init__(self, model: Model, threads: int) -> None:
+        self.concurrency = threads
+        self._encoder = CnnEncoder(model) if model.manifest.encoder == "cnn" else BagEncoder(model)
+        self._index = build_index(model.array("users"), model.array("scale"), model.array("bias"))
+
+    def encode(self, tokens: np.ndarray) -> np.ndarray:
+        return self._encoder(tokens)
+
+    def top_k(self, tokens: np.ndarray, adjustments: Adjustments, barred: np.ndarray, k: int) -> TopK:
+        return TopK(*scan(self._index, self.encode(tokens), *adjustments, barred, k))

@@ -1,0 +1,235 @@
+"""Exact top-k over the user matrix: an 8-bit scan with a sound error bound, then float32 for the survivors.
+
+With q and u the true vectors and q', u' their 8-bit versions,
+    |q.u - q'.u'| <= |q - q'| |u'| + |q| |u - u'|,
+so a user whose 8-bit score plus that bound is below the k-th best score so far cannot be in the top k.
+Users are stored by falling bias + |scale|, the most they can score, so the scan can also stop early.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cqa_runtime.backends.cpu.best import EMPTY, keep_best, pack, unpack_score, unpack_user
+from cqa_runtime.backends.cpu.simd import (
+    LANES,
+    UNSIGNED_MIDPOINT,
+    accumulate,
+    at_least,
+    broadcast,
+    inlined,
+    kernel,
+    load,
+    lowest_bit,
+    multiply,
+    splat,
+    to_floats,
+    total,
+)
+from cqa_runtime.backends.cpu.tiles import PANEL, ROWS, aligned_zeros, load_panel_row, multiply_tile, round_up
+
+# Covers float32 rounding, in the bound and in the exact score, relative to the size of the terms.
+_ROUNDING = 2e-5
+# The 8-bit copies of this many questions stay in the L2 cache while every panel passes them.
+_BLOCK = 1024
+_STEP, _SLOPE, _CEILING = range(3)
+
+
+class UserIndex(NamedTuple):
+    vectors: np.ndarray
+    scale: np.ndarray
+    bias: np.ndarray
+    order: np.ndarray  # [slot] the user stored there
+    panels: np.ndarray  # [panel, four dimensions, slot in panel] packed signed bytes
+    offsets: np.ndarray  # [slot] cancels the midpoint that makes a question's bytes unsigned
+    terms: np.ndarray  # [panel, term, slot in panel]: bound = step * product + slope * |q - q'| + ceiling
+    limits: np.ndarray  # [panel] the most that anyone from this panel on can score
+
+
+def build_index(vectors: np.ndarray, scale: np.ndarray, bias: np.ndarray) -> UserIndex:
+    limits = bias + np.abs(scale) + np.float32(2 * _ROUNDING) * (np.abs(bias) + np.abs(scale))
+    order = np.argsort(-limits, kind="stable").astype(np.int32)
+    count = -(-len(order) // PANEL)
+    panels = aligned_zeros((count, -(-vectors.shape[1] // 4), PANEL), np.int32)
+    offsets, terms = aligned_zeros((count * PANEL,), np.int32), aligned_zeros((count, 3, PANEL))
+    terms[:, _CEILING] = np.nan  # No comparison passes, so spare slots never survive.
+    index = UserIndex(vectors, scale, bias, order, panels, offsets, terms, limits[order[::PANEL]])
+    _fill_index(index)
+    return index
+
+
+@inlined
+def dot(left: np.ndarray, left_row: int, right: np.ndarray, right_row: int) -> float:
+    width = left.shape[1]
+    whole = width - width % LANES
+    sums = splat(0.0)
+    for column in range(0, whole, LANES):
+        sums = accumulate(sums, load(left, left_row * width + column), load(right, right_row * width + column))
+    result = total(sums)
+    for column in range(whole, width):
+        result += left[left_row, column] * right[right_row, column]
+    return result
+
+
+@kernel
+def _quantise(vector: np.ndarray, levels: int, rounded: np.ndarray, lost: np.ndarray) -> tuple[float, float]:
+    """Fill `rounded` with whole numbers up to `levels`; return their step and the norm of what was lost."""
+    magnitudes, largest = vector.view(np.int32), np.int32(0)
+    for column in range(len(vector)):
+        largest = max(largest, np.int32(magnitudes[column] & 0x7FFFFFFF))
+    step = np.float32(max(np.int32(largest).view(np.float32), 1e-20) / levels)
+    inverse = np.float32(1) / step
+    for column in range(len(vector)):
+        level = np.rint(vector[column] * inverse)
+        rounded[column] = np.int32(level)
+        lost[0, column] = vector[column] - level * step
+    return step, np.sqrt(dot(lost, 0, lost, 0))
+
+
+@kernel
+def _fill_index(index: UserIndex) -> None:
+    rounded = np.zeros(index.panels.shape[1] * 4, np.int8)
+    packed, lost = rounded.view(np.int32), np.empty((1, index.vectors.shape[1]), np.float32)
+    for slot, user in enumerate(index.order):
+        step, error = _quantise(index.vectors[user], 127, rounded, lost)
+        panel, lane = slot // PANEL, slot % PANEL
+        for group in range(len(packed)):
+            index.panels[panel, group, lane] = packed[group]
+        index.offsets[slot] = -UNSIGNED_MIDPOINT * rounded.sum()
+        scale, bias = index.scale[user], index.bias[user]
+        index.terms[panel, _STEP, lane] = scale * step
+        index.terms[panel, _SLOPE, lane] = abs(scale) * (1 + error)
+        index.terms[panel, _CEILING, lane] = bias + abs(scale) * error + _ROUNDING * (abs(bias) + abs(scale))
+
+
+@inlined
+def _survivors(sums: Any, terms: np.ndarray, panel: int, questions: np.ndarray, row: int) -> int:
+    """A bit for each user of the panel whose bound reaches the question's threshold."""
+    step, error = broadcast(questions, 3 * row), broadcast(questions, 3 * row + 1)
+    threshold = broadcast(questions, 3 * row + 2)
+    bits = 0
+    for part in range(3):
+        position = panel * 3 * PANEL + part * LANES
+        slack = accumulate(load(terms, position + _CEILING * PANEL), error, load(terms, position + PANEL))
+        bound = accumulate(slack, multiply(step, load(terms, position)), to_floats(sums[part]))
+        bits |= at_least(bound, threshold) << (part * LANES)
+    return bits
+
+
+@kernel
+def _scan_block(
+    index: UserIndex,
+    encodings: np.ndarray,
+    starts: np.ndarray,
+    adjusted: np.ndarray,
+    adjustments: np.ndarray,
+    barred: np.ndarray,
+    users: np.ndarray,
+    scores: np.ndarray,
+) -> None:
+    vectors, scale, bias, order, panels, offsets, terms, limits = index
+    count, k = users.shape
+    rounded = np.zeros(panels.shape[1] * 4, np.int8)
+    lost = np.empty((1, encodings.shape[1]), np.float32)
+    unsigned = np.zeros((round_up(count, ROWS), len(rounded)), np.uint8)
+    # Step, error and threshold of each question. Spare rows can admit no one.
+    questions = np.zeros((len(unsigned), 3), np.float32)
+    questions[count:, 2] = np.inf
+    room = k + max(k // 2, 6)
+    best = np.empty((count, room + PANEL + (starts[1:] - starts[:-1]).max()), np.int64)
+    spare = np.empty(best.shape[1], np.int64)
+    sizes = np.zeros(count, np.int64)
+    # One bit per adjusted user, modulo 64, spares most survivors the search for their adjustment.
+    sieves = np.zeros(count, np.int64)
+    for row in range(count):
+        questions[row, 0], questions[row, 1] = _quantise(encodings[row], UNSIGNED_MIDPOINT - 1, rounded, lost)
+        questions[row, 2] = -np.inf
+        for column in range(len(rounded)):
+            unsigned[row, column] = rounded[column] + UNSIGNED_MIDPOINT
+        for entry in range(starts[row], starts[row + 1]):
+            user = adjusted[entry]
+            sieves[row] |= 1 << (user & 63)
+            if adjustments[entry] > -np.inf and not barred[user]:
+                score = scale[user] * dot(encodings, row, vectors, user) + bias[user] + adjustments[entry]
+                best[row, sizes[row]] = pack(score, user)
+                sizes[row] += 1
+
+    packed = unsigned.view(np.int32)
+    open_tiles = np.arange(0, count, ROWS)
+    open_count = len(open_tiles)
+    for panel in range(len(panels)):
+        initial = load_panel_row(offsets, panel * PANEL)
+        still_open = 0
+        for position in range(open_count):
+            first = open_tiles[position]
+            lowest = min(questions[first, 2], questions[first + 1, 2])
+            if limits[panel] < min(lowest, questions[first + 2, 2], questions[first + 3, 2]):
+                continue
+            open_tiles[still_open] = first
+            still_open += 1
+            tile = multiply_tile(packed, first, panels, panel, initial)
+            found = (
+                _survivors(tile[0], terms, panel, questions, first),
+                _survivors(tile[1], terms, panel, questions, first + 1),
+                _survivors(tile[2], terms, panel, questions, first + 2),
+                _survivors(tile[3], terms, panel, questions, first + 3),
+            )
+            if not found[0] | found[1] | found[2] | found[3]:
+                continue
+            for row in range(first, min(first + ROWS, count)):
+                bits, size = found[row - first], sizes[row]
+                while bits:
+                    user = order[panel * PANEL + lowest_bit(bits)]
+                    bits &= bits - 1
+                    if barred[user] or (
+                        sieves[row] >> (user & 63) & 1 and _holds(adjusted, starts[row], starts[row + 1], user)
+                    ):
+                        continue
+                    score = scale[user] * dot(encodings, row, vectors, user) + bias[user]
+                    best[row, size] = pack(score, user)
+                    size += score >= questions[row, 2]
+                if size >= room:
+                    questions[row, 2] = unpack_score(keep_best(best[row], size, k, spare))
+                    size = k
+                sizes[row] = size
+        open_count = still_open
+        if not open_count:
+            break
+
+    for row in range(count):
+        size = min(sizes[row], k)
+        if size:
+            keep_best(best[row], sizes[row], size, spare)
+        for place in range(k):
+            users[row, place] = unpack_user(best[row, place]) if place < size else EMPTY
+            scores[row, place] = unpack_score(best[row, place]) if place < size else -np.inf
+
+
+@inlined
+def _holds(ascending: np.ndarray, start: int, end: int, value: int) -> bool:
+    while end - start > 1:
+        middle = (start + end) // 2
+        start, end = (middle, end) if ascending[middle] <= value else (start, middle)
+    return ascending[start] == value
+
+
+@kernel
+def scan(
+    index: UserIndex,
+    encodings: np.ndarray,
+    starts: np.ndarray,
+    adjusted: np.ndarray,
+    adjustments: np.ndarray,
+    barred: np.ndarray,
+    k: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The k best users of each encoding, whose norm is at most 1, and their scores."""
+    users = np.empty((len(encodings), k), np.int32)
+    scores = np.empty((len(encodings), k), np.float32)
+    for first in range(0, len(encodings), _BLOCK):
+        last = first + _BLOCK
+        rows = starts[first : last + 1]
+        _scan_block(
+            index, encodings[first:last], rows, adjusted, adjustments, barred, users[first:last], scores[first:last]
+        )
+    return users, scores

@@ -1,0 +1,1 @@
+"""The commands that need no torch. Each is a thin layer over a public call."""

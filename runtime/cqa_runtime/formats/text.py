@@ -1,0 +1,125 @@
+"""A file or stdin as numbered lines of text."""
+
+import codecs
+import gzip
+import io
+import json
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any, Literal
+
+from cqa_runtime.errors import CqaError, InputError
+from cqa_runtime.files import STDIO, PathLike
+from cqa_runtime.formats.limits import LINE_CHARACTERS, check_unpacked
+
+Lines = Iterator[tuple[int, str]]
+DateOrder = Literal["dmy", "mdy"]
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """What a file cannot always say of itself."""
+
+    encoding: str | None = None
+    date_order: DateOrder | None = None
+
+
+PLAIN = Spelling()
+
+
+class _Counted(io.RawIOBase):
+    def __init__(self, stream: Any) -> None:
+        self.stream, self.count = stream, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        size: int = self.stream.readinto1(buffer)
+        self.count += size
+        return size
+
+
+class _Unpacked(_Counted):
+    def __init__(self, source: str, stream: IO[bytes]) -> None:
+        self.source, self.packed = source, _Counted(stream)
+        super().__init__(gzip.GzipFile(fileobj=self.packed))
+
+    def readinto(self, buffer: Any) -> int:
+        check_unpacked(self.source, self.packed.count, self.count)
+        try:
+            return super().readinto(buffer)
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise CqaError(f"{self.source} is a damaged or cut-off gzip file: {error}") from None
+
+
+def source_name(path: PathLike) -> str:
+    return "stdin" if str(path) == STDIO else str(path)
+
+
+def extension(path: PathLike) -> str:
+    return Path(str(path).lower().removesuffix(".gz")).suffix
+
+
+def encoding_of(head: bytes, spelling: Spelling) -> str:
+    """UTF-8, or what a byte order mark says, unless the user named another."""
+    try:
+        return codecs.lookup(spelling.encoding or json.detect_encoding(head[:4])).name
+    except LookupError as error:
+        raise CqaError(str(error)) from None
+
+
+def undecodable(source: object, line: int, error: UnicodeDecodeError) -> InputError:
+    line += error.object[: error.start].count(b"\n")
+    remedy = "save it as UTF-8 (cqa-score and cqa-import also take --encoding)"
+    return InputError(source, line, f"this is not {error.encoding.upper()} text; {remedy}")
+
+
+@contextmanager
+def open_bytes(path: PathLike) -> Iterator[io.BufferedReader]:
+    """A file, or stdin for "-", unpacked if it is gzipped."""
+    piped = str(path) == STDIO
+    with open(sys.stdin.fileno() if piped else path, "rb", closefd=not piped) as raw:
+        yield io.BufferedReader(_Unpacked(source_name(path), raw)) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
+
+
+@contextmanager
+def open_text(path: PathLike, spelling: Spelling = PLAIN) -> Iterator[io.TextIOWrapper]:
+    with open_bytes(path) as stream:
+        yield io.TextIOWrapper(stream, encoding_of(stream.peek(4), spelling))
+
+
+def numbered_lines(path: PathLike, spelling: Spelling = PLAIN) -> Lines:
+    with open_text(path, spelling) as text:
+        yield from lines_of(text, source_name(path))
+
+
+def lines_of(text: IO[str], source: str, long_array: bool = False) -> Lines:
+    """With `long_array`, an overlong line comes in pieces that share its number."""
+    number = 1
+    try:
+        for line in iter(partial(text.readline, LINE_CHARACTERS + 1), ""):
+            if len(line) > LINE_CHARACTERS and not long_array:
+                raise InputError(source, number, f"longer than the limit of {LINE_CHARACTERS:,} characters")
+            yield number, line
+            number += line[-1] == "\n"
+    except UnicodeDecodeError as error:
+        raise undecodable(source, number, error) from None
+
+
+def peek(lines: Lines, count: int = 1) -> tuple[list[str], Lines]:
+    """The first lines that are not blank, and all the lines again."""
+    taken, head = [], []
+    for number, line in lines:
+        taken.append((number, line))
+        if not line.isspace():
+            head.append(line)
+            if len(head) == count:
+                break
+    return head, chain(taken, lines)

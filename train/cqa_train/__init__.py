@@ -1,0 +1,1 @@
+"""Fits and back-tests models."""

@@ -1,0 +1,1 @@
+"""The commands that need the train extra. They import torch only once their arguments are read."""

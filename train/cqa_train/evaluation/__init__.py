@@ -1,0 +1,1 @@
+"""Back-tests on a community's own history."""

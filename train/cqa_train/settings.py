@@ -1,0 +1,57 @@
+"""Settings that all methods share, and how any method's settings are read."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+
+from cqa_runtime.errors import CqaError
+
+Count = Annotated[int, msgspec.Meta(ge=1)]
+Positive = Annotated[float, msgspec.Meta(gt=0)]
+NonNegative = Annotated[float, msgspec.Meta(ge=0)]
+Share = Annotated[float, msgspec.Meta(ge=0, lt=1)]
+
+
+class Schedule(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
+    """How the training loop runs. Each method's settings extend this, with their own defaults."""
+
+    epochs: Count = 30
+    patience: Count = 3  # Epochs with no better dev score before stopping.
+    batch_size: Count = 64
+    optimiser: Literal["adam", "sgd"] = "adam"
+    learning_rate: Positive = 1e-3
+    rate_decay: Positive = 1.0  # The rate is multiplied by this after each epoch.
+    weight_decay: NonNegative = 0.0
+
+
+S = TypeVar("S", bound=Schedule)
+
+
+def build_settings(kind: type[S], given: Mapping[str, Any]) -> S:
+    try:
+        return msgspec.convert({name.replace("-", "_"): value for name, value in given.items()}, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise CqaError(f"bad setting: {error}. The settings are: {', '.join(kind.__struct_fields__)}") from None
+
+
+def read_settings(config: Path | None, assignments: Iterable[str] = ()) -> dict[str, Any]:
+    """A TOML or JSON file of settings, overlaid with NAME=VALUE pairs."""
+    settings: dict[str, Any] = {}
+    if config is not None:
+        try:
+            text = config.read_text(encoding="utf-8-sig")
+            settings = msgspec.json.decode(text, type=dict) if config.suffix == ".json" else tomllib.loads(text)
+        except ValueError as error:
+            raise CqaError(f"{config}: {error}") from None
+    for assignment in assignments:
+        name, equals, value = assignment.partition("=")
+        if not equals:
+            raise CqaError(f"--set takes NAME=VALUE, not {assignment!r}")
+        try:
+            settings[name.strip()] = msgspec.json.decode(value)
+        except ValueError:
+            settings[name.strip()] = value
+    return settings

@@ -1,0 +1,57 @@
+"""From threads files to a run folder."""
+
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import torch
+
+from cqa_runtime import folder
+from cqa_runtime.console import log
+from cqa_runtime.files import PathLike
+from cqa_runtime.model import Model
+from cqa_train.corpus import Corpus
+from cqa_train.devices import training_device
+from cqa_train.loop import CHECKPOINTS, Options, is_first_process
+from cqa_train.methods import load_method
+from cqa_train.settings import build_settings
+
+
+def train(
+    threads: Iterable[PathLike],
+    method: str = "router",
+    out: PathLike = "run",
+    *,
+    until: datetime | None = None,
+    device: str = "auto",
+    seed: int = 0,
+    settings: Mapping[str, Any] = {},
+) -> Model:
+    """Fit a method and write its run folder. A killed run resumes when it is started again unchanged."""
+    chosen = build_settings(load_method(method).Settings, settings)
+    folder.check_ours(out, "cqa-run")
+    with training_device(device) as target:
+        corpus = Corpus.read(threads, until)
+        log.info("Training %s on %d threads, on %s.", method, len(corpus.threads), target)
+        fingerprint = f"{method} {chosen} {seed} {corpus.fingerprint()}"
+        options = Options(target, seed, Path(out), fingerprint)
+        if not is_first_process():
+            return fit_run(corpus, method, settings, options)
+        with folder.locked(out, "cqa-run") as path:
+            run = fit_run(corpus, method, settings, options)
+            folder.save(run, path)
+            for checkpoint in path.glob(CHECKPOINTS):
+                checkpoint.unlink()
+    return run
+
+
+def fit_run(corpus: Corpus, method: str, settings: Mapping[str, Any] = {}, options: Options | None = None) -> Model:
+    """Fit a method in memory."""
+    module = load_method(method)
+    chosen = build_settings(module.Settings, settings)
+    options = options or Options()
+    torch.manual_seed(options.seed)
+    run: Model = module.fit_method(corpus, chosen, options)
+    return run.changed(settings=msgspec.to_builtins(chosen), date=corpus.date)

@@ -1,0 +1,1 @@
+"""Word, graph and document vectors that networks start from."""

@@ -1,0 +1,50 @@
+"""Random walks on a graph, and DeepWalk."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from cqa_train.vectors.files import Vectors
+from cqa_train.vectors.skipgram import skipgram
+
+
+class Graph:
+    """Undirected. An edge that is given twice is walked twice as often."""
+
+    def __init__(self, nodes: int, edges: Iterable[tuple[int, int]]) -> None:
+        ends = np.fromiter(edges, np.dtype((np.int64, 2)))
+        ends = ends[ends[:, 0] != ends[:, 1]]
+        # A node with no edges leads to itself, so that its walks stay put.
+        alone = np.setdiff1d(np.arange(nodes), ends)
+        sources = np.concatenate([ends[:, 0], ends[:, 1], alone])
+        self.neighbours = np.concatenate([ends[:, 1], ends[:, 0], alone])[np.argsort(sources, kind="stable")]
+        self.degrees = np.bincount(sources, minlength=nodes)
+        self.starts = np.cumsum(self.degrees) - self.degrees
+
+    def walks(self, origins: np.ndarray, length: int, random: np.random.Generator) -> np.ndarray:
+        """[origin, step] nodes, beginning with the origin."""
+        steps = [origins]
+        for _ in range(length - 1):
+            steps.append(self.neighbours[self.starts[steps[-1]] + random.integers(self.degrees[steps[-1]])])
+        return np.stack(steps, axis=1)
+
+
+@dataclass
+class _Sentences:
+    """gensim reads its corpus twice, so the same walks are drawn again in place of being kept."""
+
+    graph: Graph
+    names: list[str]
+    rounds: int
+    length: int
+    seed: int
+
+    def __iter__(self) -> Iterator[list[str]]:
+        random, names = np.random.default_rng(self.seed), np.array(self.names, object)
+        for _ in range(self.rounds):
+            yield from names[self.graph.walks(random.permutation(len(names)), self.length, random)].tolist()
+
+
+def deepwalk(graph: Graph, names: list[str], size: int, rounds: int, length: int, seed: int) -> Vectors:
+    return skipgram(_Sentences(graph, names, rounds, length, seed), size, epochs=1, min_count=1, seed=seed)
