@@ -4,12 +4,15 @@ import heapq
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from itertools import pairwise
+from typing import TypeVar
 
 from msgspec import structs
 
 from cqa_runtime.console import log
 from cqa_runtime.dates import DAY, start_of_day
 from cqa_runtime.threads import UNDATED, Thread, asked_at
+
+T = TypeVar("T", bound=Thread)
 
 # Votes are those of the day of the export, so they count only once an answer is this old.
 VOTES_SETTLE = 7 * DAY
@@ -38,7 +41,7 @@ def before(threads: Mapping[str, Thread], until: datetime) -> dict[str, Thread]:
     return kept
 
 
-def without_fresh_votes(thread: Thread, date: datetime) -> Thread:
+def without_fresh_votes(thread: T, date: datetime) -> T:
     settled = date - VOTES_SETTLE
     if last_posted(thread) < settled:
         return thread

@@ -49,8 +49,9 @@ class Task(nn.Module):
         """Higher is better. None if there are no dev examples, and the training loss decides."""
         raise NotImplementedError
 
-    def weights(self) -> dict[str, np.ndarray]:
-        return {name: tensor.cpu().numpy() for name, tensor in self.state_dict().items()}
+
+def weights_of(network: nn.Module) -> dict[str, np.ndarray]:
+    return {name: tensor.cpu().numpy() for name, tensor in network.state_dict().items()}
 
 
 def fit(task: Task, schedule: Schedule, options: Options, stage: str) -> dict[str, Any]:

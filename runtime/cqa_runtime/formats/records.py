@@ -2,11 +2,12 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
 
+from cqa_runtime.errors import CqaError
 from cqa_runtime.formats.dates import DateReader
 from cqa_runtime.threads import Answer, Thread
 
@@ -25,14 +26,19 @@ def to_thread(record: object, dates: DateReader) -> Thread:
     return msgspec.convert(_tidy(record, Thread.__struct_fields__, dates), Thread)
 
 
-def to_question(question: Question, dates: DateReader | None = None) -> Thread:
-    """A question as callers give it: a Thread, a line of a questions file as a dict, or just a title."""
-    if isinstance(question, str):
-        return Thread(title=to_text(question))
-    thread = question if isinstance(question, Thread) else to_thread(question, dates or DateReader())
-    if thread.title is None and thread.body is None:
-        raise ValueError(NO_TEXT)
-    return thread
+def number_questions(questions: Iterable[Question]) -> Iterator[tuple[int, Thread]]:
+    """Questions as callers give them: Threads, dicts shaped like a line of a questions file, or titles."""
+    dates = DateReader()
+    for number, question in enumerate(questions, 1):
+        try:
+            if isinstance(question, str):
+                question = Thread(title=to_text(question))
+            thread = question if isinstance(question, Thread) else to_thread(question, dates)
+            if thread.title is None and thread.body is None:
+                raise ValueError(NO_TEXT)
+        except ValueError as error:
+            raise CqaError(f"question {number}: {error}") from None
+        yield number, thread
 
 
 def to_text(value: Any) -> Any:

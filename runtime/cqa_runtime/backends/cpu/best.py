@@ -8,7 +8,6 @@ import numpy as np
 
 from cqa_runtime.backends.cpu.simd import inlined, kernel
 
-EMPTY = -1
 _LOW_BITS = 0x7FFFFFFF
 _LONGEST_COUNTED = 320
 

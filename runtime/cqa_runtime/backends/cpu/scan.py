@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cqa_runtime.backends.cpu.best import EMPTY, keep_best, pack, unpack_score, unpack_user
+from cqa_runtime.backends.base import NOBODY
+from cqa_runtime.backends.cpu.best import keep_best, pack, unpack_score, unpack_user
 from cqa_runtime.backends.cpu.simd import (
     LANES,
     UNSIGNED_MIDPOINT,
@@ -201,7 +202,7 @@ def _scan_block(
         if size:
             keep_best(best[row], sizes[row], size, spare)
         for place in range(k):
-            users[row, place] = unpack_user(best[row, place]) if place < size else EMPTY
+            users[row, place] = unpack_user(best[row, place]) if place < size else NOBODY
             scores[row, place] = unpack_score(best[row, place]) if place < size else -np.inf
 
 

@@ -1,0 +1,33 @@
+"""The default router's settings."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+import msgspec
+
+from cqa_train.settings import Count, NonNegative, Positive, Schedule, Share
+
+Signal = Literal["words", "tags", "hours", "weekday", "style", "asker", "quality", "topics", "second-stage"]
+
+
+class Settings(Schedule, kw_only=True, frozen=True):
+    """The schedule is the second stage's. The first stage takes `days_per_batch` days a step."""
+
+    epochs: Count = 8
+    batch_size: Count = 128
+    learning_rate: Positive = 6e-3
+    rate_decay: Positive = 0.65
+    weight_decay: NonNegative = 0.01
+    max_tokens: Count = 64
+    min_count: Count = 2
+    max_terms: Count = 200_000
+    dimensions: Count = 128
+    tag_weight: NonNegative = 2.0
+    max_questions: Count = 60_000  # The latest are learned from. All threads count towards user state.
+    max_days: Count = 1500
+    days_per_batch: Count = 4
+    shortlist: Count = 64
+    units: Annotated[int, msgspec.Meta(ge=48, multiple_of=48)] = 48
+    other_answerers: NonNegative = 0.5  # Their weight as right answers, next to the best answerer's 1.
+    bare_share: Share = 0.08  # Of training questions, shown without tags, asker or time.
+    without: Sequence[Signal] = ()  # Signals to leave out, for ablations.
