@@ -1,1 +1,44 @@
 """Finds the right people to answer a question. This package needs no torch."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from cqa_runtime.answers.ranker import AnswerRanker
+    from cqa_runtime.errors import CqaError
+    from cqa_runtime.importers.importing import import_threads
+    from cqa_runtime.live.dispatcher import Dispatcher, Policy
+    from cqa_runtime.router import Router
+    from cqa_runtime.scoring import Job, score
+    from cqa_runtime.updating import update
+
+__all__ = [
+    "AnswerRanker",
+    "CqaError",
+    "Dispatcher",
+    "Job",
+    "Policy",
+    "Router",
+    "import_threads",
+    "score",
+    "update",
+]
+
+# Each is imported when first used, so that a command loads only what it runs.
+_HOMES = {
+    "AnswerRanker": "answers.ranker",
+    "CqaError": "errors",
+    "Dispatcher": "live.dispatcher",
+    "Job": "scoring",
+    "Policy": "live.dispatcher",
+    "Router": "router",
+    "import_threads": "importers.importing",
+    "score": "scoring",
+    "update": "updating",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

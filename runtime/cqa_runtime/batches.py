@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from cqa_runtime.backends.base import Adjustments
+from cqa_runtime.history import StoredThread
 from cqa_runtime.model import Model
 from cqa_runtime.state import keys
 from cqa_runtime.threads import Thread
@@ -32,7 +33,11 @@ class Batcher:
         self._limit: int = model.manifest.settings["max_tokens"]
         self._vocabulary = Vocabulary(model["vocabulary.json"])
         self._is_bag = model.manifest.encoder == "bag"
-        self._contacts = Adjustments(*map(model.array, ("contacts.starts", "contacts.users", "contacts.bonus"))) if self._is_bag else None
+        self._contacts = (
+            Adjustments(*map(model.array, ("contacts.starts", "contacts.users", "contacts.bonus")))
+            if self._is_bag
+            else None
+        )
         if self._is_bag:
             self._experience = np.append(model.array("askers.experience"), np.int32(keys.experience_of(0, 0)))
 
@@ -49,6 +54,16 @@ class Batcher:
         tokens = self._vocabulary.matrix([split(question, self._limit) for question in questions])
         return keys.as_sets(tokens) if self._is_bag else tokens
 
+    def stored_tokens(self, threads: Sequence[StoredThread]) -> np.ndarray:
+        """For past questions: the terms that the history keeps, else the title's."""
+        if not self._is_bag:
+            return self.tokens(threads)
+        rows = [thread.terms for thread in threads]
+        width = max(4, *map(len, rows))
+        return keys.as_sets(
+            np.frombuffer(b"".join(row.ljust(width, b"\0") for row in rows), "<i4").reshape(len(rows), -1)
+        )
+
     def batch(self, questions: Sequence[Thread]) -> Batch:
         askers = np.array([self._asker_rows.get(q.asker, -1) if q.asker else -1 for q in questions], np.int32)
         candidates = {
@@ -61,7 +76,9 @@ class Batcher:
             days = keys.days_of(questions)
             experience = np.where([bool(q.asker) for q in questions], self._experience[askers], keys.NO_KEY)
             context = keys.context_of(days, [keys.style_of(q.title) for q in questions], experience)
-        return Batch(self.tokens(questions), self._adjustments(questions, askers), candidates, askers, context)
+        return Batch(
+            self.tokens(questions), self._adjustments(questions, askers), candidates, askers, context
+        )
 
     def no_record(self, tokens: np.ndarray) -> np.ndarray:
         """Which questions are mostly about things that nobody has answered."""
@@ -73,7 +90,10 @@ class Batcher:
     def _evidence(self) -> np.ndarray:
         """A term counts for a record by its IDF, or against one. One answered tag is enough."""
         terms = len(self._vocabulary)
-        weights, channels = self._model.array("keys.weights")[:terms].copy(), self._model.array("keys.channels")[:terms]
+        weights, channels = (
+            self._model.array("keys.weights")[:terms].copy(),
+            self._model.array("keys.channels")[:terms],
+        )
         weights[UNKNOWN] = weights.max()
         answered = np.diff(self._model.array("counts.starts")[: terms + 1]) > 0
         known = np.where(channels == keys.TAG, np.inf, weights * (1 - _LEAST_KNOWN_SHARE))
@@ -83,13 +103,18 @@ class Batcher:
         return {self.user_rows[user] for user in users if user in self.user_rows}
 
     def _adjustments(self, questions: Sequence[Thread], askers: np.ndarray) -> Adjustments:
-        """Each entry is coded as question << 32 | user, so that one sort orders them."""
+        """Exclusions come first, so that they win over a bonus."""
         excluded = [
             row << 32 | user
             for row, question in enumerate(questions)
             if question.asker and (user := self.user_rows.get(question.asker)) is not None
         ]
-        excluded += [row << 32 | user for row, q in enumerate(questions) if q.exclude for user in self._known(q.exclude)]
+        excluded += [
+            row << 32 | user
+            for row, q in enumerate(questions)
+            if q.exclude
+            for user in self._known(q.exclude)
+        ]
         codes, values = np.array(excluded, np.int64), np.full(len(excluded), -np.inf, np.float32)
         if self._contacts is not None and len(rows := np.flatnonzero(askers >= 0)):
             firsts = self._contacts.starts[askers[rows]]
@@ -97,10 +122,7 @@ class Batcher:
             entries = np.repeat(firsts - (np.cumsum(sizes) - sizes), sizes) + np.arange(sizes.sum())
             codes = np.concatenate([codes, np.repeat(rows, sizes) << 32 | self._contacts.users[entries]])
             values = np.concatenate([values, self._contacts.values[entries]])
-        if len(codes) > 1:
-            codes, kept = np.unique(codes, return_index=True)  # The first of each, so an exclusion wins.
-            values = values[kept]
-        return Adjustments(np.searchsorted(codes >> 32, np.arange(len(questions) + 1)), codes.astype(np.int32), values)
+        return Adjustments.of(codes, values, len(questions))
 
 
 def _rows_of(names: list[str]) -> dict[str, int]:

@@ -43,7 +43,9 @@ class Forgotten:
             thread = structs.replace(thread, answers=[a for a in thread.answers if a.user not in self])
         if thread.asker not in self:
             return thread
-        return type(thread)(id=thread.id, created=thread.created, deleted=thread.deleted, answers=thread.answers)
+        return type(thread)(
+            id=thread.id, created=thread.created, deleted=thread.deleted, answers=thread.answers
+        )
 
     def erase_from(self, model: Model) -> Model:
         if not self:

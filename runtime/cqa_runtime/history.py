@@ -20,6 +20,10 @@ class StoredThread(Thread, kw_only=True):
     body_terms: bytes | None = None
     tag_terms: bytes | None = None
 
+    @property
+    def terms(self) -> bytes:
+        return (self.title_terms or b"") + (self.body_terms or b"") + (self.tag_terms or b"")
+
 
 def stored_form(key: str, thread: Thread) -> StoredThread:
     return StoredThread(

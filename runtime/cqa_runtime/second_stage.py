@@ -6,7 +6,19 @@ import numpy as np
 
 from cqa_runtime.backends.base import NOBODY, TopK
 from cqa_runtime.backends.cpu.best import keep_best, pack, unpack_score, unpack_user
-from cqa_runtime.backends.cpu.simd import LANES, accumulate, add, count_bits, inlined, kernel, load, lowest_bit, maximum, splat, total
+from cqa_runtime.backends.cpu.simd import (
+    LANES,
+    accumulate,
+    add,
+    count_bits,
+    inlined,
+    kernel,
+    load,
+    lowest_bit,
+    maximum,
+    splat,
+    total,
+)
 from cqa_runtime.backends.cpu.tiles import PANEL, ROWS, affine, round_up, to_panels
 from cqa_runtime.model import Model
 from cqa_runtime.state.keys import ASKER, CHANNELS, NO_KEY
@@ -51,12 +63,20 @@ def weigh_keys(rows: np.ndarray, channels: np.ndarray, weights: np.ndarray) -> K
     """`channels` and `weights` describe every key but the askers', who come after."""
     is_asker = rows >= len(channels)
     fixed = np.where(is_asker, 0, rows)
-    return Keys(rows, np.where(is_asker, np.int8(ASKER), channels[fixed]), np.where(is_asker, np.float32(1), weights[fixed]))
+    return Keys(
+        rows,
+        np.where(is_asker, np.int8(ASKER), channels[fixed]),
+        np.where(is_asker, np.float32(1), weights[fixed]),
+    )
 
 
-def key_rows(tokens: np.ndarray, context: np.ndarray, askers: np.ndarray, terms: int, fixed: int) -> np.ndarray:
+def key_rows(
+    tokens: np.ndarray, context: np.ndarray, askers: np.ndarray, terms: int, fixed: int
+) -> np.ndarray:
     """Terms, context keys and askers in the one numbering, with 0 for none."""
-    others = np.concatenate([np.where(context == NO_KEY, 0, context + terms), np.where(askers < 0, 0, askers + fixed)[:, None]], 1)
+    others = np.concatenate(
+        [np.where(context == NO_KEY, 0, context + terms), np.where(askers < 0, 0, askers + fixed)[:, None]], 1
+    )
     return np.concatenate([tokens, others], axis=1, dtype=np.int32)
 
 
@@ -66,7 +86,11 @@ class SecondStage:
         self.size = model.manifest.shortlist
         self._terms = len(model.array("encoder.embedding"))
         self._channels, self._weights = model.array("keys.channels"), model.array("keys.weights")
-        self._tables = Tables(**model.arrays("counts."), slots=model.array("people.slots"), volumes=model.array("people.volumes"))
+        self._tables = Tables(
+            **model.arrays("counts."),
+            slots=model.array("people.slots"),
+            volumes=model.array("people.volumes"),
+        )
         pair = second["pair.weight"] * second["inverse_spread"]
         self._network = Network(
             to_panels(pair),
@@ -93,7 +117,9 @@ def pair_features(tables: Tables, keys: Keys, users: np.ndarray, scores: np.ndar
     scratch = _scratch(tables, users.shape[1])
     for question in range(len(users)):
         size = _filled(users[question], users.shape[1])
-        _describe(tables, keys, question, users[question, :size], scores[question], features[question], scratch)
+        _describe(
+            tables, keys, question, users[question, :size], scores[question], features[question], scratch
+        )
     return features
 
 
@@ -108,7 +134,12 @@ def _filled(users: np.ndarray, most: int) -> int:
 @inlined
 def _scratch(tables: Tables, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     slots = len(tables.slots)
-    return np.zeros(slots // 64 + 1, np.int64), np.empty(slots, np.int32), np.empty(size, np.int32), np.empty(CHANNELS, np.float32)
+    return (
+        np.zeros(slots // 64 + 1, np.int64),
+        np.empty(slots, np.int32),
+        np.empty(size, np.int32),
+        np.empty(CHANNELS, np.float32),
+    )
 
 
 @kernel
@@ -176,7 +207,9 @@ def _describe(
             for place in range(len(users)):
                 line, volume = features[place], volumes[np.uint64(users[place])]
                 for life in range(3):
-                    line[column + np.uint64(life)] = line[column + np.uint64(life)] * inverse - usual * volume[life]
+                    line[column + np.uint64(life)] = (
+                        line[column + np.uint64(life)] * inverse - usual * volume[life]
+                    )
                 line[column + np.uint64(_SHARE)] *= inverse
                 line[column + np.uint64(_STRONGEST)] -= usual * volume[2]
     for place in range(len(users)):
@@ -223,7 +256,10 @@ def _rerank(
             pairs[place] = pack(total(sums), user)
         lowest = unpack_score(keep_best(pairs, size, min(size, k), spare))
         for place in range(min(size, k)):
-            best_users[question, place], best_scores[question, place] = unpack_user(pairs[place]), unpack_score(pairs[place])
+            best_users[question, place], best_scores[question, place] = (
+                unpack_user(pairs[place]),
+                unpack_score(pairs[place]),
+            )
         for place in range(size, k):
             best_scores[question, place] += lowest - _GAP - scores[question, size - 1]
     return best_users, best_scores

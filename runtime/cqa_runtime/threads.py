@@ -73,3 +73,22 @@ def right_user(thread: Thread) -> str | None:
         return thread.expert or None
     answers = helpful_answers(thread)
     return answers[0].user if answers else None
+
+
+def named_answers(thread: Thread) -> list[tuple[str, Answer]]:
+    """The answers that are not deleted, each with its id, or else its place in the thread from 1."""
+    return [
+        (answer.id or str(place), answer)
+        for place, answer in enumerate(thread.answers, 1)
+        if not answer.deleted
+    ]
+
+
+def merit(answer: Answer) -> tuple[bool, float]:
+    return bool(answer.accepted), answer.votes or 0
+
+
+def clear_best(thread: Thread) -> str | None:
+    """The name of the accepted or most voted answer, if the thread has at least two and no tie for best."""
+    ranked = sorted(named_answers(thread), key=lambda named: merit(named[1]), reverse=True)
+    return ranked[0][0] if len(ranked) > 1 and merit(ranked[0][1]) > merit(ranked[1][1]) else None

@@ -26,7 +26,9 @@ class CnnSettings(WordSettings, kw_only=True, frozen=True):
 class TrainingCnn(CnnEncoder):
     def __init__(self, word_vectors: np.ndarray, settings: CnnSettings) -> None:
         words, size = word_vectors.shape
-        super().__init__(words, size, settings.regions, settings.filters, settings.dimensions, settings.dropout)
+        super().__init__(
+            words, size, settings.regions, settings.filters, settings.dimensions, settings.dropout
+        )
         self.embedding.weight.data.copy_(torch.from_numpy(word_vectors))
 
     def pool(self, vectors: Tensor, convolution: nn.Module, masked: Tensor) -> Tensor:

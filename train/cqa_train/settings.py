@@ -1,7 +1,7 @@
 """Settings that all methods share, and how any method's settings are read."""
 
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -32,26 +32,28 @@ S = TypeVar("S", bound=Schedule)
 
 def build_settings(kind: type[S], given: Mapping[str, Any]) -> S:
     try:
-        return msgspec.convert({name.replace("-", "_"): value for name, value in given.items()}, kind, strict=False)
+        return msgspec.convert(dict(given), kind, strict=False)
     except msgspec.ValidationError as error:
-        raise CqaError(f"bad setting: {error}. The settings are: {', '.join(kind.__struct_fields__)}") from None
+        raise CqaError(
+            f"bad setting: {error}. The settings are: {', '.join(kind.__struct_fields__)}"
+        ) from None
 
 
-def read_settings(config: Path | None, assignments: Iterable[str] = ()) -> dict[str, Any]:
-    """A TOML or JSON file of settings, overlaid with NAME=VALUE pairs."""
+def read_settings(config: Path | None, assignments: Mapping[str, str], **options: object) -> dict[str, Any]:
+    """A TOML or JSON file of settings, overlaid with typed values and then with the options that were given."""
     settings: dict[str, Any] = {}
     if config is not None:
         try:
             text = config.read_text(encoding="utf-8-sig")
-            settings = msgspec.json.decode(text, type=dict) if config.suffix == ".json" else tomllib.loads(text)
+            settings = (
+                msgspec.json.decode(text, type=dict) if config.suffix == ".json" else tomllib.loads(text)
+            )
         except ValueError as error:
             raise CqaError(f"{config}: {error}") from None
-    for assignment in assignments:
-        name, equals, value = assignment.partition("=")
-        if not equals:
-            raise CqaError(f"--set takes NAME=VALUE, not {assignment!r}")
+    for name, value in assignments.items():
         try:
-            settings[name.strip()] = msgspec.json.decode(value)
+            settings[name] = msgspec.json.decode(value)
         except ValueError:
-            settings[name.strip()] = value
-    return settings
+            settings[name] = value
+    settings |= {name: str(value) for name, value in options.items() if value is not None}
+    return {name.replace("-", "_"): value for name, value in settings.items()}

@@ -10,6 +10,7 @@ import torch
 
 from cqa_runtime import folder
 from cqa_runtime.console import log
+from cqa_runtime.erasure import Forgotten
 from cqa_runtime.files import PathLike
 from cqa_runtime.model import Model
 from cqa_train.corpus import Corpus
@@ -28,12 +29,19 @@ def train(
     device: str = "auto",
     seed: int = 0,
     settings: Mapping[str, Any] = {},
+    forgotten_in: PathLike | None = None,
 ) -> Model:
-    """Fit a method and write its run folder. A killed run resumes when it is started again unchanged."""
+    """Fit a method and write its run folder. A killed run resumes when it is started again unchanged.
+
+    `forgotten_in` is a model folder, whose erased people are left out of training too.
+    """
     chosen = build_settings(load_method(method).Settings, settings)
     folder.check_ours(out, "cqa-run")
     with training_device(device) as target:
         corpus = Corpus.read(threads, until)
+        if forgotten_in is not None:
+            scrub = Forgotten(folder.read_manifest(forgotten_in)).scrub
+            corpus = Corpus(list(map(scrub, corpus.threads)), corpus.date)
         log.info("Training %s on %d threads, on %s.", method, len(corpus.threads), target)
         fingerprint = f"{method} {chosen} {seed} {corpus.fingerprint()}"
         options = Options(target, seed, Path(out), fingerprint)
@@ -47,7 +55,9 @@ def train(
     return run
 
 
-def fit_run(corpus: Corpus, method: str, settings: Mapping[str, Any] = {}, options: Options | None = None) -> Model:
+def fit_run(
+    corpus: Corpus, method: str, settings: Mapping[str, Any] = {}, options: Options | None = None
+) -> Model:
     """Fit a method in memory."""
     module = load_method(method)
     chosen = build_settings(module.Settings, settings)

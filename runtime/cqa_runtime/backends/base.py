@@ -4,6 +4,7 @@ score = scale[user] * (encode(question) . users[user]) + bias[user] + adjustment
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,14 @@ class Adjustments(NamedTuple):
     users: np.ndarray  # int32
     values: np.ndarray  # float32
 
+    @classmethod
+    def of(cls, codes: np.ndarray, values: np.ndarray, questions: int) -> "Adjustments":
+        """From entries coded as question << 32 | user, in any order. Of two for one cell, the first counts."""
+        if len(codes) > 1:
+            codes, kept = np.unique(codes, return_index=True)
+            values = values[kept]
+        return cls(np.searchsorted(codes >> 32, np.arange(questions + 1)), codes.astype(np.int32), values)
+
     @property
     def rows(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
@@ -37,11 +46,22 @@ class TopK(NamedTuple):
     users: np.ndarray  # int32
     scores: np.ndarray  # float32
 
+    def by_user(self, users: int) -> np.ndarray:
+        """[question, user] scores, with minus infinity for those not listed."""
+        scores = np.full((len(self.users), users + 1), -np.inf, np.float32)
+        np.put_along_axis(scores, self.users, self.scores, axis=1)
+        return scores[:, :users]
+
+    @classmethod
+    def joined(cls, blocks: Iterable["TopK"]) -> "TopK":
+        return cls(*map(np.concatenate, zip(*blocks, strict=True)))
+
 
 class Backend(ABC):
     """Built as `Backend(model, threads)`, which raises CqaError if it cannot run. Calls are thread-safe."""
 
     name: str
+    device = "cpu"
     precision = "float32"
     concurrency = 1  # How many batches are worth running at once.
 

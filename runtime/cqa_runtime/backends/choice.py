@@ -4,24 +4,57 @@ from importlib.util import find_spec
 from pkgutil import resolve_name
 
 from cqa_runtime.backends.base import Backend
-from cqa_runtime.errors import CqaError
+from cqa_runtime.backends.gpus import gpu_names, require_gpu
+from cqa_runtime.backends.sessions import CPU, CUDA, check_provider
+from cqa_runtime.backends.tensorrt.provenance import check_tensorrt
+from cqa_runtime.console import log
+from cqa_runtime.errors import CqaError, require
 from cqa_runtime.model import Model
 
 BACKENDS = {
+    "tensorrt": "cqa_runtime.backends.tensorrt.backend:TensorRtBackend",
+    "cuda": "cqa_runtime.backends.cuda:GraphBackend",
+    "torch": "cqa_runtime.backends.pytorch.backend:TorchBackend",
     "cpu": "cqa_runtime.backends.cpu.backend:CpuBackend",
     "onnx": "cqa_runtime.backends.reference:ReferenceBackend",
 }
 # Below this many questions, loading Numba takes longer than it saves.
 _FEW_QUESTIONS = 200
+# From this many (question, user) pairs on, the CPU needs longer than a GPU framework takes to start.
+_MANY_PAIRS = 10**10
+
+
+def check_installed(name: str) -> None:
+    """Raise with the reason if this machine cannot run the back end, whatever the model."""
+    if name not in BACKENDS:
+        raise CqaError(f"there is no back end named {name!r}; choose auto or one of {', '.join(BACKENDS)}")
+    if name == "tensorrt":
+        check_tensorrt()
+    elif name == "cuda":
+        require_gpu()
+        check_provider(CUDA)
+    elif name == "torch":
+        require("train", "torch")
+    elif name == "onnx":
+        check_provider(CPU)
 
 
 def open_backend(model: Model, name: str, threads: int, questions: int | None = None) -> Backend:
-    """A back end that is named works or fails. `auto` takes the fastest for about that many questions."""
-    if name == "auto":
-        few = questions is not None and questions < _FEW_QUESTIONS
-        plain = few and not model.manifest.shortlist and "encoder.onnx" in model and find_spec("onnxruntime")
-        name = "onnx" if plain else "cpu"
-    if name not in BACKENDS:
-        raise CqaError(f"there is no back end named {name!r}; choose auto or one of {', '.join(BACKENDS)}")
-    backend: Backend = resolve_name(BACKENDS[name])(model, threads)
-    return backend
+    """A back end that is named works or fails. `auto` takes the fastest that works, for about that many questions."""
+    if name != "auto":
+        check_installed(name)
+        try:
+            backend: Backend = resolve_name(BACKENDS[name])(model, threads)
+        except ImportError as error:
+            raise CqaError(f"the {name} back end is installed but does not load: {error}") from None
+        return backend
+    if questions is not None and questions * len(model.array("bias")) >= _MANY_PAIRS and gpu_names():
+        for name in ("tensorrt", "cuda", "torch"):
+            try:
+                if (backend := open_backend(model, name, threads)).device == "cuda":
+                    return backend
+            except Exception as error:  # Drivers and frameworks each fail in their own way.
+                log.info("Not using %s: %s", name, error)
+    few = questions is not None and questions < _FEW_QUESTIONS
+    plain = few and not model.manifest.shortlist and "encoder.onnx" in model and find_spec("onnxruntime")
+    return open_backend(model, "onnx" if plain else "cpu", threads)

@@ -31,4 +31,4 @@ class ReferenceBackend(Backend):
             block = adjustments.between(first, first + step)
             scores[block.rows, block.users] += block.values
             blocks.append(best_of(scores, k))
-        return TopK(*map(np.concatenate, zip(*blocks, strict=True)))
+        return TopK.joined(blocks)

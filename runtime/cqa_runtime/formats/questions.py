@@ -6,7 +6,14 @@ from cqa_runtime.errors import CqaError, InputError
 from cqa_runtime.files import PathLike
 from cqa_runtime.formats.dates import DateReader
 from cqa_runtime.formats.records import NO_TEXT, to_thread
-from cqa_runtime.formats.tables import HEADER_SEARCH_LINES, Header, cell_value, find_header, roles_of, table_rows
+from cqa_runtime.formats.tables import (
+    HEADER_SEARCH_LINES,
+    Header,
+    cell_value,
+    find_header,
+    roles_of,
+    table_rows,
+)
 from cqa_runtime.formats.text import PLAIN, Lines, Spelling, extension, lines_of, open_text, peek, source_name
 from cqa_runtime.formats.threads import Numbered, json_threads, opens_array
 from cqa_runtime.threads import Thread
@@ -50,7 +57,9 @@ def _typed_questions(lines: Lines, source: str, kind: str, dates: DateReader) ->
     is_table = kind in (".csv", ".tsv")
     if header and (is_table or len(header.names) > 1 or header.line == head[0]):
         return _table_questions(header, lines, source, dates)
-    if head and (is_table or _COLUMN_NAMES.fullmatch(head[0]) or head[0].startswith(("<?xml", "<!")) or "\0" in head[0]):
+    if head and (
+        is_table or _COLUMN_NAMES.fullmatch(head[0]) or head[0].startswith(("<?xml", "<!")) or "\0" in head[0]
+    ):
         raise CqaError(
             f"{source} has no column of question text. Expected a header with title or body, and optionally "
             f"{', '.join(name for name in _COLUMNS if name not in ('title', 'body'))}"

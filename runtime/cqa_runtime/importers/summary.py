@@ -89,6 +89,8 @@ class Tally:
             return f"replied within two minutes in {habits.instant} of {habits.threads} threads"
         if habits.repeated > 0.5 * habits.threads:
             return f"repeated its last reply in {habits.repeated} of {habits.threads} threads"
-        if habits.first > 0.9 * habits.threads and habits.threads > 0.5 * self._answered:
+        # With no dates to time it by, a lone maintainer looks the same.
+        untimed = self.undated == self._summary.questions
+        if untimed and habits.first > 0.7 * habits.threads and habits.threads > 0.5 * self._answered:
             return f"replied first in {habits.first} of all {self._answered} answered threads"
         return None

@@ -82,12 +82,8 @@ def encode_terms(terms: sparse.csr_array, embedding: np.ndarray) -> np.ndarray:
     return encodings
 
 
-def term_bytes(thread: StoredThread) -> bytes:
-    return (thread.title_terms or b"") + (thread.body_terms or b"") + (thread.tag_terms or b"")
-
-
 def term_matrix(threads: Sequence[StoredThread], size: int) -> sparse.csr_array:
-    rows = list(map(term_bytes, threads))
+    rows = [thread.terms for thread in threads]
     columns = np.frombuffer(bytearray().join(rows), "<i4")
     starts = np.cumsum([0, *map(len, rows)]) // 4
     matrix = sparse.csr_array((np.ones(len(columns), np.float32), columns, starts), (len(rows), size))

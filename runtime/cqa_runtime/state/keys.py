@@ -22,11 +22,11 @@ CONTEXT_STARTS = dict(zip(CONTEXT_SIZES, np.cumsum([0, *CONTEXT_SIZES.values()])
 CONTEXT_KEYS = sum(CONTEXT_SIZES.values())
 NO_KEY = -1
 SECONDS_PER_DAY = 86_400
-_MOST_TAGS = 20
+MOST_TAGS = 20
 
 
 def tag_terms(tags: list[str] | None) -> list[str]:
-    return [TAG_MARK + tag.strip().casefold() for tag in tags[:_MOST_TAGS]] if tags else []
+    return [TAG_MARK + tag.strip().casefold() for tag in tags[:MOST_TAGS]] if tags else []
 
 
 def question_terms(question: Thread, limit: int) -> list[str]:

@@ -43,7 +43,10 @@ def refreshed(model: Model) -> Model:
         "people.hidden": _standard(features, first) @ second["person.weight"].T + second["person.bias"],
         **{f"counts.{name}": array for name, array in pack_counts(counts).items()},
     }
-    names: dict[str, Any] = {"user_ids.json": [events.users[row] for row in morning.people], "asker_ids.json": events.askers}
+    names: dict[str, Any] = {
+        "user_ids.json": [events.users[row] for row in morning.people],
+        "asker_ids.json": events.askers,
+    }
     return model.changed(array_parts(arrays) | names)
 
 

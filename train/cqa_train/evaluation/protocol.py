@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import cast
@@ -49,7 +49,9 @@ def posted(thread: Thread) -> datetime:
     return asked_at(thread) or UNDATED
 
 
-def split_by_time(corpus: Corpus, dev_from: datetime | None = None, test_from: datetime | None = None) -> Split:
+def split_by_time(
+    corpus: Corpus, dev_from: datetime | None = None, test_from: datetime | None = None
+) -> Split:
     """Dev and test start at 00:00 UTC on the days of the questions 80% and 90% of the way through."""
     times = list(map(posted, corpus.threads))
     if times[len(times) * 8 // 10] == UNDATED:
@@ -59,23 +61,32 @@ def split_by_time(corpus: Corpus, dev_from: datetime | None = None, test_from: d
     dev_from = start_of_day(dev_from or times[dev_index])
     test_from = start_of_day(test_from or times[len(times) * 9 // 10])
     if not times[0] < dev_from <= test_from <= times[-1]:
-        raise CqaError(f"the history is too short to hold train, dev from {dev_from:%Y-%m-%d} and test from {test_from:%Y-%m-%d}")
+        raise CqaError(
+            f"the history is too short to hold train, dev from {dev_from:%Y-%m-%d} and test from {test_from:%Y-%m-%d}"
+        )
     threads = {cast(str, thread.id): thread for thread in corpus.threads}
     known = Corpus.of(before(threads, test_from), test_from).settled()
     return Split(Period({cast(str, t.id): t for t in known.threads}, dev_from), Period(threads, test_from))
+
+
+def first_answers(period: Period) -> dict[str, datetime]:
+    """When each person first answered someone else's question, and so became a candidate."""
+    firsts: dict[str, datetime] = {}
+    for thread in period.threads.values():
+        asked = posted(thread)
+        for answer in helpful_answers(thread):
+            user, moment = cast(str, answer.user), max(answer.created or asked, asked)
+            firsts[user] = min(moment, firsts.get(user, moment))
+    return firsts
 
 
 def replay(period: Period) -> Iterator[TestDay]:
     by_day: dict[datetime, list[Thread]] = defaultdict(list)
     for thread in period.questions():
         by_day[start_of_day(posted(thread))].append(thread)
-    first_answer: dict[str | None, datetime] = {}
-    posts = []
+    firsts, posts = first_answers(period), []
     for key, thread in period.threads.items():
         asked = posted(thread)
-        for answer in helpful_answers(thread):
-            moment = max(answer.created or asked, asked)
-            first_answer[answer.user] = min(moment, first_answer.get(answer.user, moment))
         moments = {asked, *(max(answer.created or asked, asked) for answer in thread.answers)}
         posts += [(moment, key) for moment in moments if moment >= period.start]
     posts.sort()
@@ -84,6 +95,9 @@ def replay(period: Period) -> Iterator[TestDay]:
         end = bisect_left(posts, (morning, ""))
         news, done = {key: period.threads[key] for _, key in posts[done:end]}, end
         labels = map(right_user, threads)
-        experts = [user if first_answer.get(user, morning) < morning else None for user in labels]
-        questions = [structs.replace(t, created=posted(t), answers=[], expert=None, candidates=None, exclude=None) for t in threads]
+        experts = [user if user and firsts.get(user, morning) < morning else None for user in labels]
+        questions = [
+            structs.replace(t, created=posted(t), answers=[], expert=None, candidates=None, exclude=None)
+            for t in threads
+        ]
         yield TestDay(morning, news, threads, questions, experts)

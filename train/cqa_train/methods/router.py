@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from cqa_runtime.backends.base import NOBODY, best_of
+from cqa_runtime.backends.base import best_of
 from cqa_runtime.backends.pytorch.encoders import load_encoder, with_weights
 from cqa_runtime.batches import Batcher
 from cqa_runtime.console import log
@@ -44,7 +44,9 @@ def fit_method(corpus: Corpus, settings: Settings, options: Options) -> Model:
     settled = [without_fresh_votes(thread, corpus.date) for thread in threads] if corpus.date else threads
     events = replayable_events(settled, embedding)
     if corpus.date and not events.dated:
-        log.warning("These threads span too few days to replay: training uses their order, and no time features.")
+        log.warning(
+            "These threads span too few days to replay: training uses their order, and no time features."
+        )
     key_arrays = _key_arrays(events, channels, idf, settings)
     events.context[key_arrays["weights"][len(idf) :][events.context] == 0] = keys.NO_KEY
     days = training_days(events, embedding, channels, settings, options.seed)
@@ -74,28 +76,43 @@ def reference(run: Model, questions: Sequence[Thread]) -> np.ndarray:
     encodings, topics = load_encoder(run)(torch.from_numpy(batch.tokens)), morning.topics()
     features = torch.from_numpy(morning.features(topics))
     contacts = torch.from_numpy(morning.contacts(batch.askers).toarray())
-    scores = (first(encodings, torch.from_numpy(topics), features, contacts) - first.person_terms(features)[0].logsumexp(0)).numpy()
+    scores = (
+        first(encodings, torch.from_numpy(topics), features, contacts)
+        - first.person_terms(features)[0].logsumexp(0)
+    ).numpy()
     excluded = np.isinf(batch.adjustments.values)
     scores[batch.adjustments.rows[excluded], batch.adjustments.users[excluded]] = -np.inf
     best = best_of(scores, min(run.manifest.shortlist, scores.shape[1]))
 
     rows, places = np.nonzero(batch.tokens > UNKNOWN)
-    terms = sparse.csr_array((np.ones(len(rows)), (rows, batch.tokens[rows, places])), (len(scores), morning.events.terms.shape[1]))
+    terms = sparse.csr_array(
+        (np.ones(len(rows)), (rows, batch.tokens[rows, places])), (len(scores), morning.events.terms.shape[1])
+    )
     unlabelled = sparse.csr_array((len(scores), len(morning.events.users)))
-    day = Day(morning.day, False, np.arange(len(scores)), terms, encodings.numpy(), batch.context, batch.askers, unlabelled)
+    day = Day(
+        morning.day,
+        False,
+        np.arange(len(scores)),
+        terms,
+        encodings.numpy(),
+        batch.context,
+        batch.askers,
+        unlabelled,
+    )
     lists = describe(day, morning, features.numpy(), best, run.arrays("keys."))
     people = first.standard(torch.from_numpy(lists.people[lists.rows]))
     reranked = second(torch.from_numpy(lists.pairs), people, torch.from_numpy(lists.context)).numpy()
-    scores[:] = -np.inf
-    rows, places = np.nonzero(best.users != NOBODY)
-    scores[rows, best.users[rows, places]] = reranked[rows, places]
-    return scores
+    return best._replace(scores=reranked).by_user(scores.shape[1])
 
 
-def _key_arrays(events: Events, channels: np.ndarray, idf: np.ndarray, settings: Settings) -> dict[str, np.ndarray]:
+def _key_arrays(
+    events: Events, channels: np.ndarray, idf: np.ndarray, settings: Settings
+) -> dict[str, np.ndarray]:
     """Each key's channel, its weight within a question, and the share of answers that have it."""
     totals = events.keys.sum(axis=0)[: len(channels)]
-    weights = np.concatenate([np.where(channels[: len(idf)] == keys.TAG, idf > 0, idf), totals[len(idf) :] > 0])
+    weights = np.concatenate(
+        [np.where(channels[: len(idf)] == keys.TAG, idf > 0, idf), totals[len(idf) :] > 0]
+    )
     for signal in settings.without:
         weights[np.isin(channels, _CONTEXT_SIGNALS.get(signal, []))] = 0
     shares = (totals + 1) / (len(events.time) + 1)

@@ -12,8 +12,8 @@ from cqa_runtime.errors import CqaError
 from cqa_runtime.state.events import Events
 from cqa_runtime.state.morning import FEATURE_GROUPS, Morning
 from cqa_train.loop import Options, Task, fit
+from cqa_train.ranking import IMPOSSIBLE, listwise_loss, standardiser
 from cqa_train.routing.days import Day, each_morning, places_among
-from cqa_train.routing.ranking import IMPOSSIBLE, listwise_loss, standardiser
 from cqa_train.routing.settings import Settings
 
 FEATURES = sum(FEATURE_GROUPS.values())
@@ -74,7 +74,9 @@ class _Days(Task):
         self.network = FirstStage(settings.dimensions)
         self.examples, self.blocks = len(train), len(train) + len(dev)
         self.hold(**{name: np.stack([getattr(b, name) for b in train + dev]) for name in _Block._fields})
-        busiest = np.concatenate([block.features[:_BUSIEST][block.features[:_BUSIEST].any(1)] for block in train[::4]])
+        busiest = np.concatenate(
+            [block.features[:_BUSIEST][block.features[:_BUSIEST].any(1)] for block in train[::4]]
+        )
         self.network.centre, self.network.inverse_spread = standardiser(busiest)
         if "quality" in settings.without:
             first = sum(list(FEATURE_GROUPS.values())[: list(FEATURE_GROUPS).index("quality")])
@@ -109,7 +111,9 @@ def fit_first_stage(
         )
     task = _Days(train, dev, settings)
     del train[:], dev[:]
-    schedule = structs.replace(settings, batch_size=settings.days_per_batch, epochs=min(settings.epochs, 5), rate_decay=0.5)
+    schedule = structs.replace(
+        settings, batch_size=settings.days_per_batch, epochs=min(settings.epochs, 5), rate_decay=0.5
+    )
     return task.network, fit(task, schedule, options, "first-stage")
 
 

@@ -19,10 +19,14 @@ _POWER_ITERATIONS = 3
 def stored_threads(corpus: Corpus, settings: Settings) -> tuple[Vocabulary, list[StoredThread]]:
     terms = (set(keys.question_terms(thread, settings.max_tokens)) for thread in corpus.threads)
     vocabulary = Vocabulary.count(terms, settings.min_count, settings.max_terms)
-    return vocabulary, [stored_with_terms(t.id or "", t, vocabulary, settings.max_tokens) for t in corpus.threads]
+    return vocabulary, [
+        stored_with_terms(t.id or "", t, vocabulary, settings.max_tokens) for t in corpus.threads
+    ]
 
 
-def term_vectors(threads: list[StoredThread], channels: np.ndarray, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
+def term_vectors(
+    threads: list[StoredThread], channels: np.ndarray, settings: Settings
+) -> tuple[np.ndarray, np.ndarray]:
     """Each term's IDF, and its vector, which carries that IDF. `channels` tells words from tags."""
     terms = term_matrix(threads, len(channels))
     idf = np.log((len(threads) + 1) / (terms.sum(axis=0) + 0.5)).astype(np.float32)

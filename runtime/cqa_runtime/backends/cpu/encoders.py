@@ -117,7 +117,12 @@ def _aligned_matrix(rows: int, columns: int) -> np.ndarray:
 
 @kernel
 def _pool(
-    products: np.ndarray, rows: np.ndarray, lengths: np.ndarray, bias: np.ndarray, out: np.ndarray, column: int
+    products: np.ndarray,
+    rows: np.ndarray,
+    lengths: np.ndarray,
+    bias: np.ndarray,
+    out: np.ndarray,
+    column: int,
 ) -> None:
     """ReLU and 1-max pooling over every window, for one panel of filters."""
     region, words = products.shape[:2]

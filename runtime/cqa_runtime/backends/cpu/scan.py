@@ -65,7 +65,9 @@ def dot(left: np.ndarray, left_row: int, right: np.ndarray, right_row: int) -> f
     whole = width - width % LANES
     sums = splat(0.0)
     for column in range(0, whole, LANES):
-        sums = accumulate(sums, load(left, left_row * width + column), load(right, right_row * width + column))
+        sums = accumulate(
+            sums, load(left, left_row * width + column), load(right, right_row * width + column)
+        )
     result = total(sums)
     for column in range(whole, width):
         result += left[left_row, column] * right[right_row, column]
@@ -183,7 +185,8 @@ def _scan_block(
                     user = order[panel * PANEL + lowest_bit(bits)]
                     bits &= bits - 1
                     if barred[user] or (
-                        sieves[row] >> (user & 63) & 1 and _holds(adjusted, starts[row], starts[row + 1], user)
+                        sieves[row] >> (user & 63) & 1
+                        and _holds(adjusted, starts[row], starts[row + 1], user)
                     ):
                         continue
                     score = scale[user] * dot(encodings, row, vectors, user) + bias[user]
@@ -231,6 +234,13 @@ def scan(
         last = first + _BLOCK
         rows = starts[first : last + 1]
         _scan_block(
-            index, encodings[first:last], rows, adjusted, adjustments, barred, users[first:last], scores[first:last]
+            index,
+            encodings[first:last],
+            rows,
+            adjusted,
+            adjustments,
+            barred,
+            users[first:last],
+            scores[first:last],
         )
     return users, scores

@@ -12,11 +12,11 @@ from numba import config, njit, types
 from numba.core import cgutils, codegen
 from numba.extending import intrinsic, models, register_model
 
-_FEATURES = set(
+FEATURES = set(
     (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
 )
-LANES = 16 if "+avx512bw" in _FEATURES else 8
-HAS_VNNI = ("+avx512vnni" if LANES == 16 else "+avxvnni") in _FEATURES
+LANES = 16 if "+avx512bw" in FEATURES else 8
+HAS_VNNI = ("+avx512vnni" if LANES == 16 else "+avxvnni") in FEATURES
 # Without VNNI, x86 adds byte products in pairs that saturate at 16 bits, unless one side has only 7.
 UNSIGNED_MIDPOINT = 128 if HAS_VNNI else 64
 
@@ -166,7 +166,7 @@ def accumulate(_: Any, sums: Any, left: Any, right: Any) -> Typed:
 def _accumulate_bytes(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
     if HAS_VNNI:
         return _call(builder, f"llvm.x86.avx512.vpdpbusd.{LANES * 32}", _INTS, sums, unsigned, signed)
-    if "+avx2" in _FEATURES:
+    if "+avx2" in FEATURES:
         bytes_, shorts = ir.VectorType(ir.IntType(8), LANES * 4), ir.VectorType(ir.IntType(16), LANES * 2)
         first, second = {
             16: ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512"),
@@ -177,6 +177,9 @@ def _accumulate_bytes(builder: Any, sums: Any, unsigned: Any, signed: Any) -> An
         return builder.add(sums, _call(builder, f"llvm.x86.{second}", _INTS, pairs, shorts([1] * LANES * 2)))
     for byte in range(4):
         up, down = _INTS([24 - 8 * byte] * LANES), _INTS([24] * LANES)
-        left, right = builder.lshr(builder.shl(unsigned, up), down), builder.ashr(builder.shl(signed, up), down)
+        left, right = (
+            builder.lshr(builder.shl(unsigned, up), down),
+            builder.ashr(builder.shl(signed, up), down),
+        )
         sums = builder.add(sums, builder.mul(left, right))
     return sums

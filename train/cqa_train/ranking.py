@@ -1,4 +1,4 @@
-"""What both of the router's stages learn with."""
+"""What the networks over counted features learn with."""
 
 import numpy as np
 import torch

@@ -1,0 +1,62 @@
+"""Builds TensorRT engines from ONNX graphs. TensorRT reports most failures by its return values."""
+
+from collections.abc import Mapping
+
+import onnx
+import tensorrt as trt
+
+from cqa_runtime.backends.device import KEPT, MOST_ADJUSTMENTS, MOST_QUESTIONS, TILE
+from cqa_runtime.errors import CqaError
+
+Range = tuple[int, int, int]
+
+
+def axis_ranges(max_length: int, users: int) -> dict[str, Range]:
+    """The least, usual and greatest size of each dynamic axis. No range depends on how many users there may be."""
+    return {
+        "batch": (1, MOST_QUESTIONS, MOST_QUESTIONS),
+        "length": (1, max_length, max_length),
+        "tile": (KEPT, min(max(users, KEPT), TILE), TILE),
+        "entries": (1, MOST_QUESTIONS, MOST_ADJUSTMENTS),
+        "width": (1, 18, KEPT),
+    }
+
+
+def build_engine(graph: bytes, name: str, ranges: Mapping[str, Range]) -> bytes:
+    """Networks are strongly typed, so the engine has the graph's own precision."""
+
+    def expect(succeeded: bool, action: str) -> None:
+        if not succeeded:
+            raise CqaError(f"{name}: TensorRT could not {action}")
+
+    logger = trt.Logger(trt.Logger.WARNING)
+    try:
+        builder = trt.Builder(logger)
+    except TypeError:  # How the bindings report a null builder.
+        raise CqaError(
+            f"{name}: TensorRT could not start; check that its CUDA version suits the driver"
+        ) from None
+    network = builder.create_network(0)
+    expect(network is not None, "create a network")
+    parser = trt.OnnxParser(network, logger)
+    if not parser.parse(graph):
+        expect(
+            False,
+            "parse it: " + "; ".join(parser.get_error(index).desc() for index in range(parser.num_errors)),
+        )
+    config, profile = builder.create_builder_config(), builder.create_optimization_profile()
+    expect(config is not None and profile is not None, "configure the build")
+    config.clear_flag(trt.BuilderFlag.TF32)
+    for tensor in onnx.load_from_string(graph).graph.input:
+        axes = tensor.type.tensor_type.shape.dim
+        if any(axis.dim_param for axis in axes):
+            sizes = [ranges[axis.dim_param] if axis.dim_param else (axis.dim_value,) * 3 for axis in axes]
+            least, usual, most = (trt.Dims([size[which] for size in sizes]) for which in range(3))
+            try:
+                profile.set_shape(tensor.name, least, usual, most)
+            except (ValueError, RuntimeError) as error:
+                expect(False, f"take the shapes of {tensor.name}: {error}")
+    expect(config.add_optimization_profile(profile) >= 0, "take the optimisation profile")
+    plan = builder.build_serialized_network(network, config)
+    expect(plan is not None, "build it; its log is above")
+    return bytes(plan)

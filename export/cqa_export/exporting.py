@@ -1,0 +1,115 @@
+"""From a run folder to a model folder."""
+
+from pathlib import Path
+from typing import Literal
+
+from cqa_export.graphs import ranker_graph, router_graphs
+from cqa_export.parity import check_ranker, check_rankings, check_router, trial_questions
+from cqa_runtime import folder
+from cqa_runtime.backends.tensorrt.provenance import GRAPHS, check_tensorrt, provenance
+from cqa_runtime.console import log
+from cqa_runtime.erasure import Forgotten
+from cqa_runtime.errors import CqaError
+from cqa_runtime.files import PathLike
+from cqa_runtime.model import Model
+from cqa_runtime.router import Router
+from cqa_runtime.state.keys import MOST_TAGS
+from cqa_train.methods import load_method
+
+Precision = Literal["float16", "float32"]
+
+
+def export(
+    run: PathLike = "run",
+    out: PathLike = "model",
+    *,
+    trt: bool = False,
+    precision: Precision = "float16",
+    force: bool = False,
+) -> Model:
+    """Check and publish the ONNX model. With `trt`, then do the same for engines of that precision."""
+    trained = folder.load(run, "cqa-run")
+    folder.check_ours(out)
+    forgotten = _forgotten_in(Path(out), force)
+    model = build_model(forgotten.erase_from(trained))
+    with folder.locked(out) as path:
+        if _forgotten_in(path, force).hashes != forgotten.hashes:
+            raise CqaError(f"someone was erased from {path} during this export; run it again")
+        if not force and (path / folder.MANIFEST).exists():
+            _refuse_to_lose_posts(path, model)
+        folder.save(model, path)
+    log.info("Wrote %s.", out)
+    return _add_engines(model, Path(out), precision) if trt else model
+
+
+def build_model(run: Model) -> Model:
+    """The checked model, in memory."""
+    if run.manifest.task == "answers":
+        model = run.changed({"ranker.onnx": ranker_graph(run)}, format="cqa-model")
+        check_ranker(run, model)
+        return model
+    model = load_method(run.manifest.method).deploy(run)
+    model = model.changed(router_graphs(model), format="cqa-model")
+    if model["user_ids.json"]:
+        check_router(run, model)
+    return model
+
+
+def _forgotten_in(path: Path, force: bool) -> Forgotten:
+    try:
+        return Forgotten(folder.read_manifest(path) if (path / folder.MANIFEST).exists() else None)
+    except CqaError as error:
+        if not force:
+            raise CqaError(f"{error}. --force replaces it, and loses its list of erased people") from None
+        return Forgotten(None)
+
+
+def _refuse_to_lose_posts(path: Path, model: Model) -> None:
+    try:
+        missing = folder.load(path).history.posts_missing_from(model.history)
+    except CqaError as error:
+        raise CqaError(f"{error}. --force replaces the folder") from None
+    if missing:
+        raise CqaError(
+            f"{path} holds {missing} post(s) that this run lacks; train on all the threads, "
+            "choose another --out, or replace it with --force"
+        )
+
+
+def _add_engines(model: Model, out: Path, precision: Precision) -> Model:
+    try:
+        if model.manifest.task == "answers":
+            raise CqaError("TensorRT engines are for routers, and this model ranks answers")
+        check_tensorrt()
+        from cqa_export.engines import axis_ranges, build_engine
+
+        graphs = (
+            router_graphs(model, half=True)
+            if precision == "float16"
+            else {f"{g}.onnx": model.blob(f"{g}.onnx") for g in GRAPHS}
+        )
+        ranges = axis_ranges(model.manifest.settings["max_tokens"] + MOST_TAGS, len(model["user_ids.json"]))
+        engines = {
+            f"{name}.engine": build_engine(graphs[f"{name}.onnx"], f"{name}.onnx", ranges) for name in GRAPHS
+        }
+        parts = engines | {"engines.json": provenance(model) | {"precision": precision}}
+        _check_engines(model.changed(parts))
+    except (CqaError, ImportError) as error:
+        raise CqaError(
+            f"no TensorRT engine was made: {error}. The ONNX model in {out} is ready to use"
+        ) from None
+    with folder.locked(out) as path:
+        # An update may have come in while they were built. Engines serve any user matrix.
+        model = folder.load(path).changed(parts)
+        folder.save(model, path)
+    log.info("Added TensorRT engines in %s.", precision)
+    return model
+
+
+def _check_engines(model: Model) -> None:
+    """Of the first stage alone, which is all that an engine runs."""
+    model = model.changed(shortlist=0)
+    questions, reference = trial_questions(model), Router(model, "onnx")
+    everyone = reference.rank(reference.batcher.batch(questions), len(reference.users))
+    expected = everyone.by_user(len(reference.users))
+    check_rankings(Router(model, "tensorrt"), questions, expected, "the engine", "the ONNX graph")

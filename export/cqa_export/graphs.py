@@ -1,0 +1,100 @@
+"""Traces the torch modules into ONNX graphs with dynamic batch and length."""
+
+import logging
+import warnings
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.export import Dim
+
+from cqa_runtime.answers.inputs import InputBuilder
+from cqa_runtime.backends.device import KEPT, STEP_INPUTS, STEP_OUTPUTS
+from cqa_runtime.backends.pytorch.encoders import load_encoder
+from cqa_runtime.backends.pytorch.step import ScoringStep
+from cqa_runtime.model import Model
+from cqa_runtime.threads import Answer, Thread
+from cqa_train.methods import load_method
+
+OPSET = 18
+
+
+def router_graphs(model: Model, half: bool = False) -> dict[str, bytes]:
+    encoder = load_encoder(model)
+    tokens = {"tokens": torch.ones(3, 9, dtype=torch.int32)}
+    size = model.array("users").shape[1]
+    return {
+        "encoder.onnx": _trace(
+            encoder.half() if half else encoder, tokens, {"tokens": ["batch", "length"]}, ["encodings"]
+        ),
+        "scoring.onnx": _scoring_graph(size, half),
+    }
+
+
+def ranker_graph(run: Model) -> bytes:
+    answers = [Answer(user=None, text="one two three four five six seven")] * 3
+    inputs = InputBuilder(run)([Thread(title="one two three four five six seven eight", answers=answers)] * 2)
+    axes = {
+        name: [
+            "answers" if name.startswith("answer") else "threads",
+            *([f"{name}_length"] if "tokens" in name else []),
+        ]
+        for name in inputs
+    }
+    examples = {name: torch.from_numpy(np.array(array)) for name, array in inputs.items()}
+    return _trace(load_method(run.manifest.method).load_ranker(run), examples, axes, ["scores"])
+
+
+def _scoring_graph(size: int, half: bool) -> bytes:
+    batch, tile, entries = 3, KEPT + 7, 5
+    examples_and_axes = [
+        (torch.zeros(batch, size), ["batch"]),
+        (torch.zeros(tile, size), ["tile"]),
+        *((torch.zeros(tile), ["tile"]) for _ in ("scale", "bias")),
+        (torch.zeros(1).long(), []),
+        *((torch.zeros(entries).long(), ["entries"]) for _ in ("rows", "adjusted")),
+        (torch.zeros(entries), ["entries"]),
+        (torch.zeros(batch, KEPT), ["batch"]),
+        (torch.zeros(batch, KEPT).long(), ["batch"]),
+        (torch.arange(11), ["width"]),
+    ]
+    examples, axes = (
+        dict(zip(STEP_INPUTS, column, strict=True)) for column in zip(*examples_and_axes, strict=True)
+    )
+    return _trace(ScoringStep(half).eval(), examples, axes, STEP_OUTPUTS)
+
+
+def _trace(
+    module: nn.Module,
+    examples: Mapping[str, Tensor],
+    axes: Mapping[str, Sequence[str]],
+    outputs: Sequence[str],
+) -> bytes:
+    """`axes` names each input's leading axes that are dynamic."""
+    dimensions = {
+        name: Dim(name, min=KEPT if name == "tile" else 1) for names in axes.values() for name in names
+    }
+    shapes = {name: {axis: dimensions[label] for axis, label in enumerate(axes[name])} for name in examples}
+    exporter_log = logging.getLogger("torch.onnx")
+    level = exporter_log.level
+    exporter_log.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            program = torch.onnx.export(
+                module,
+                kwargs=dict(examples),
+                input_names=list(examples),
+                output_names=list(outputs),
+                dynamic_shapes=shapes,
+                opset_version=OPSET,
+                verbose=False,
+            )
+    finally:
+        exporter_log.setLevel(level)
+    assert program is not None
+    graph = program.model_proto
+    for part in (graph.graph, *graph.graph.node, *graph.graph.value_info, *graph.graph.initializer):
+        del part.metadata_props[:]  # Stack traces, with the paths of this machine.
+    content: bytes = graph.SerializeToString()
+    return content

@@ -1,0 +1,93 @@
+"""Checks an exported model against the torch model, from raw text to rankings."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from msgspec import structs
+
+from cqa_runtime.answers.ranker import AnswerRanker
+from cqa_runtime.backends.base import NOBODY, TopK
+from cqa_runtime.errors import CqaError
+from cqa_runtime.model import Model
+from cqa_runtime.router import Router
+from cqa_runtime.threads import Answer, Thread
+from cqa_train.evaluation.answers import answer_scores
+from cqa_train.methods import load_method
+
+TOLERANCES = {"float32": 1e-4, "float16": 2e-2}
+TOP = 10
+_PAST_QUESTIONS = 100
+# Two people who tie for a shortlist's last place may each be re-ranked into the top ten by one side only.
+_SHORTLIST_TIES = 0.03
+
+
+def trial_questions(model: Model) -> list[Thread]:
+    """Past titles, and the shapes that go wrong: empty, short, unknown and long."""
+    past = model.history.in_order()
+    past = past[:: max(1, len(past) // _PAST_QUESTIONS)]
+    questions = [Thread(title=t.title or "", tags=t.tags, asker=t.asker, created=t.created) for t in past]
+    everything = " ".join(question.title or "" for question in questions)
+    odd = ["", " ".join(everything.split()[:1]), "qzxv wvkq"]
+    return [*(Thread(title=title) for title in odd), Thread(body=f"<p>{everything}</p>"), *questions]
+
+
+def check_router(run: Model, model: Model) -> None:
+    questions = trial_questions(model)
+    with torch.no_grad():
+        expected = load_method(run.manifest.method).reference(run, questions)
+    for backend in ("onnx", "cpu"):
+        router = Router(model, backend)
+        for row, question in enumerate(questions):
+            if question.asker in router.batcher.user_rows:
+                expected[row, router.batcher.user_rows[question.asker]] = -np.inf
+        check_rankings(router, questions, expected, f"the {backend} back end", "the torch model")
+
+
+def check_rankings(
+    router: Router, questions: Sequence[Thread], expected: np.ndarray, what: str, truth: str
+) -> None:
+    """`expected` is [question, user]. Some questions go alone, at other sizes than the batch's."""
+    groups = [*([question] for question in questions[:4]), questions[4:]]
+    k = min(TOP, router.model.manifest.shortlist or TOP)
+    found = TopK.joined(router.rank(router.batcher.batch(group), k) for group in groups if group)
+    best = -np.sort(-expected, axis=1)[:, : found.users.shape[1]]
+    theirs = np.where(found.users == NOBODY, -np.inf, np.take_along_axis(expected, found.users, axis=1))
+    tolerance = TOLERANCES[router.backend.precision]
+    agree = (
+        np.isclose(found.scores, best, tolerance, tolerance)
+        & np.isclose(found.scores, theirs, tolerance, tolerance)
+    ).all(axis=1)
+    allowed = (
+        _SHORTLIST_TIES * len(questions) if 0 < router.model.manifest.shortlist < len(router.users) else 0
+    )
+    if (~agree).sum() > allowed or np.isnan(found.scores).any():
+        raise CqaError(
+            f"{what} and {truth} differ on {(~agree).sum()} of {len(questions)} questions, so it was not published"
+        )
+
+
+def check_ranker(run: Model, model: Model) -> None:
+    questions = trial_questions(model)
+    texts = [question.title or question.body for question in questions]
+    threads = [
+        structs.replace(
+            q,
+            answers=[
+                Answer(user=q.asker, text=texts[(row + step) % len(texts)]) for step in range(1 + row % 4)
+            ],
+        )
+        for row, q in enumerate(questions)
+    ]
+    ranker, tolerance = AnswerRanker(model), TOLERANCES["float32"]
+    results = [*map(ranker.rank, threads[:4]), *ranker.rank_many(threads[4:])]
+    for result, expected in zip(results, answer_scores(run, threads), strict=True):
+        if not np.allclose(
+            [answer.score for answer in sorted(result.answers, key=lambda a: a.id)],
+            expected,
+            tolerance,
+            tolerance,
+        ):
+            raise CqaError(
+                "the ONNX graph and the torch model score answers differently, so it was not published"
+            )

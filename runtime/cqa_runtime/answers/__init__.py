@@ -1,0 +1,1 @@
+"""Ranking a thread's answers."""

@@ -1,0 +1,69 @@
+"""Turns threads into the inputs of an answer ranker. Training and scoring both use this.
+
+An input whose name starts with "answer" has a row per answer, and the others a row per thread.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from cqa_runtime.accuracy import Referee
+from cqa_runtime.answers.features import AnswerFeatures
+from cqa_runtime.model import Model
+from cqa_runtime.threads import Thread, named_answers
+from cqa_runtime.tokeniser import answer_words, question_words
+from cqa_runtime.vocabulary import Vocabulary
+
+Inputs = dict[str, np.ndarray]
+
+
+def text_inputs(threads: Sequence[Thread], vocabulary: Vocabulary, limit: int) -> Inputs:
+    answers = [named_answers(thread) for thread in threads]
+    return {
+        "question_tokens": vocabulary.matrix([question_words(thread, limit) for thread in threads]),
+        "answer_tokens": vocabulary.matrix(
+            [answer_words(a.text, limit) for group in answers for _, a in group]
+        ),
+        "answer_thread": np.repeat(np.arange(len(threads)), list(map(len, answers))),
+    }
+
+
+def feature_inputs(threads: Sequence[Thread], vocabulary: Vocabulary, describe: AnswerFeatures) -> Inputs:
+    described = [
+        describe(thread, answers) for thread in threads if (answers := [a for _, a in named_answers(thread)])
+    ]
+    return {
+        "answer_features": np.concatenate([features for features, _ in described]),
+        "answer_tokens": vocabulary.matrix([words for _, texts in described for words in texts]),
+    }
+
+
+class InputBuilder:
+    def __init__(self, model: Model) -> None:
+        self._model, self._vocabulary = model, Vocabulary(model["vocabulary.json"])
+        self._limit: int = model.manifest.settings["max_tokens"]
+        self._referee = Referee(model)
+        self._describe = None
+        if "idf.npy" in model:
+            arrays = model.array("idf"), model.array("ranker.vectors")
+            self._describe = AnswerFeatures(self._vocabulary, *arrays, model.history, self._limit)
+        self._askers = (
+            {user: row for row, user in enumerate(model["user_ids.json"])}
+            if "contexts.npy" in model
+            else None
+        )
+
+    def __call__(self, threads: Sequence[Thread]) -> Inputs:
+        """At least one of the threads must have an answer."""
+        if self._describe is not None:
+            return feature_inputs(threads, self._vocabulary, self._describe)
+        inputs = text_inputs(threads, self._vocabulary, self._limit)
+        if self._askers is not None:
+            contexts = self._model.array("contexts")
+            inputs["asker_context"] = np.zeros((len(threads), contexts.shape[1]), np.float32)
+            from_posts = not self._model.manifest.settings["users"]
+            for row, thread in enumerate(threads):
+                # The stored text of a seen thread's asker may include that very thread.
+                if thread.asker in self._askers and not (from_posts and self._referee.has_seen(thread)):
+                    inputs["asker_context"][row] = contexts[self._askers[thread.asker]]
+        return inputs

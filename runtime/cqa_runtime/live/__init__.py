@@ -1,0 +1,1 @@
+"""Routing in a live community: who may be asked, how often, and why."""

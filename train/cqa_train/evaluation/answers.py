@@ -1,0 +1,74 @@
+"""The back-test of answer rankers, on the test threads with at least two answers and one clear best."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from msgspec import structs
+
+from cqa_runtime.answers.ranker import AnswerRanker
+from cqa_runtime.errors import CqaError
+from cqa_runtime.model import Model
+from cqa_runtime.threads import Thread, clear_best, named_answers
+from cqa_train.answer_task import as_network
+from cqa_train.evaluation.answer_baselines import BASELINES
+from cqa_train.evaluation.metrics import compare, mean_ranks
+from cqa_train.evaluation.routers import Rank
+from cqa_train.methods import load_method
+
+
+def unvoted(thread: Thread) -> Thread:
+    return structs.replace(
+        thread, answers=[structs.replace(a, votes=None, accepted=None) for a in thread.answers]
+    )
+
+
+def answer_scores(run: Model, threads: Sequence[Thread]) -> list[list[float]]:
+    """Each thread's scores in the order of its answers, by the run's torch module."""
+    ranker = AnswerRanker(run, network=as_network(load_method(run.manifest.method).load_ranker(run)))
+    by_name = ({a.id: a.score for a in ranked.answers} for ranked in ranker.rank_many(map(unvoted, threads)))
+    return [
+        [scores[name] for name, _ in named_answers(thread)]
+        for thread, scores in zip(threads, by_name, strict=True)
+    ]
+
+
+def rank_of_best(thread: Thread, scores: Sequence[float]) -> float:
+    best = [name for name, _ in named_answers(thread)].index(clear_best(thread) or "")
+    return float(mean_ranks(np.array([scores]), np.array([best]), np.array(True))[0])
+
+
+def back_test(
+    past: Sequence[Thread],
+    test: Sequence[Thread],
+    runs: Mapping[str, Model],
+    baselines: Sequence[str],
+    seed: int,
+) -> tuple[dict[str, Any], list[Rank]]:
+    threads = [thread for thread in test if clear_best(thread)]
+    if not threads:
+        raise CqaError(
+            "no test thread has at least two answers and one clear best, so there is nothing to measure"
+        )
+    scores: dict[str, Sequence[Sequence[float]]] = {
+        name: answer_scores(run, threads) for name, run in runs.items()
+    }
+    for name in baselines:
+        scores[name] = list(map(BASELINES[name](past, seed), map(unvoted, threads)))
+    ranks = {name: list(map(rank_of_best, threads, rows)) for name, rows in scores.items()}
+    best, table = compare(ranks, baselines, "top1")
+    report = {
+        "task": "answers",
+        "questions": len(threads),
+        "left_out": sum(len(named_answers(thread)) > 1 for thread in test) - len(threads),
+        "chance": float(np.mean([1 / len(named_answers(thread)) for thread in threads])),
+        "best_baseline": best,
+        "methods": table,
+    }
+    authors = [dict(named_answers(thread))[clear_best(thread) or ""].user or "" for thread in threads]
+    lines = [
+        Rank(t.id or "", name, user, rank)
+        for name, row in ranks.items()
+        for t, user, rank in zip(threads, authors, row, strict=True)
+    ]
+    return report, lines
