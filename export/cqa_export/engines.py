@@ -33,17 +33,12 @@ def build_engine(graph: bytes, name: str, ranges: Mapping[str, Range]) -> bytes:
     try:
         builder = trt.Builder(logger)
     except TypeError:  # How the bindings report a null builder.
-        raise CqaError(
-            f"{name}: TensorRT could not start; check that its CUDA version suits the driver"
-        ) from None
+        raise CqaError(f"{name}: TensorRT could not start; check that its CUDA version suits the driver") from None
     network = builder.create_network(0)
     expect(network is not None, "create a network")
     parser = trt.OnnxParser(network, logger)
     if not parser.parse(graph):
-        expect(
-            False,
-            "parse it: " + "; ".join(parser.get_error(index).desc() for index in range(parser.num_errors)),
-        )
+        expect(False, "parse it: " + "; ".join(parser.get_error(index).desc() for index in range(parser.num_errors)))
     config, profile = builder.create_builder_config(), builder.create_optimization_profile()
     expect(config is not None and profile is not None, "configure the build")
     config.clear_flag(trt.BuilderFlag.TF32)

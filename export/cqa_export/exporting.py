@@ -89,15 +89,11 @@ def _add_engines(model: Model, out: Path, precision: Precision) -> Model:
             else {f"{g}.onnx": model.blob(f"{g}.onnx") for g in GRAPHS}
         )
         ranges = axis_ranges(model.manifest.settings["max_tokens"] + MOST_TAGS, len(model["user_ids.json"]))
-        engines = {
-            f"{name}.engine": build_engine(graphs[f"{name}.onnx"], f"{name}.onnx", ranges) for name in GRAPHS
-        }
+        engines = {f"{name}.engine": build_engine(graphs[f"{name}.onnx"], f"{name}.onnx", ranges) for name in GRAPHS}
         parts = engines | {"engines.json": provenance(model) | {"precision": precision}}
         _check_engines(model.changed(parts))
     except (CqaError, ImportError) as error:
-        raise CqaError(
-            f"no TensorRT engine was made: {error}. The ONNX model in {out} is ready to use"
-        ) from None
+        raise CqaError(f"no TensorRT engine was made: {error}. The ONNX model in {out} is ready to use") from None
     with folder.locked(out) as path:
         # An update may have come in while they were built. Engines serve any user matrix.
         model = folder.load(path).changed(parts)

@@ -36,10 +36,7 @@ def ranker_graph(run: Model) -> bytes:
     answers = [Answer(user=None, text="one two three four five six seven")] * 3
     inputs = InputBuilder(run)([Thread(title="one two three four five six seven eight", answers=answers)] * 2)
     axes = {
-        name: [
-            "answers" if name.startswith("answer") else "threads",
-            *([f"{name}_length"] if "tokens" in name else []),
-        ]
+        name: ["answers" if name.startswith("answer") else "threads", *([f"{name}_length"] if "tokens" in name else [])]
         for name in inputs
     }
     examples = {name: torch.from_numpy(np.array(array)) for name, array in inputs.items()}
@@ -59,26 +56,19 @@ def _scoring_graph(size: int, half: bool) -> bytes:
         (torch.zeros(batch, KEPT).long(), ["batch"]),
         (torch.arange(11), ["width"]),
     ]
-    examples, axes = (
-        dict(zip(STEP_INPUTS, column, strict=True)) for column in zip(*examples_and_axes, strict=True)
-    )
+    examples, axes = (dict(zip(STEP_INPUTS, column, strict=True)) for column in zip(*examples_and_axes, strict=True))
     return _trace(ScoringStep(half).eval(), examples, axes, STEP_OUTPUTS)
 
 
 def _trace(
-    module: nn.Module,
-    examples: Mapping[str, Tensor],
-    axes: Mapping[str, Sequence[str]],
-    outputs: Sequence[str],
+    module: nn.Module, examples: Mapping[str, Tensor], axes: Mapping[str, Sequence[str]], outputs: Sequence[str]
 ) -> bytes:
     """`axes` names each input's leading axes that are dynamic."""
-    dimensions = {
-        name: Dim(name, min=KEPT if name == "tile" else 1) for names in axes.values() for name in names
-    }
+    dimensions = {name: Dim(name, min=KEPT if name == "tile" else 1) for names in axes.values() for name in names}
     shapes = {name: {axis: dimensions[label] for axis, label in enumerate(axes[name])} for name in examples}
-    exporter_log = logging.getLogger("torch.onnx")
-    level = exporter_log.level
-    exporter_log.setLevel(logging.ERROR)
+    # The exporter and its libraries warn of things that the parity check settles.
+    quiet_below = logging.root.manager.disable
+    logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):
             program = torch.onnx.export(
@@ -91,7 +81,7 @@ def _trace(
                 verbose=False,
             )
     finally:
-        exporter_log.setLevel(level)
+        logging.disable(quiet_below)
     assert program is not None
     graph = program.model_proto
     for part in (graph.graph, *graph.graph.node, *graph.graph.value_info, *graph.graph.initializer):

@@ -44,9 +44,7 @@ def check_router(run: Model, model: Model) -> None:
         check_rankings(router, questions, expected, f"the {backend} back end", "the torch model")
 
 
-def check_rankings(
-    router: Router, questions: Sequence[Thread], expected: np.ndarray, what: str, truth: str
-) -> None:
+def check_rankings(router: Router, questions: Sequence[Thread], expected: np.ndarray, what: str, truth: str) -> None:
     """`expected` is [question, user]. Some questions go alone, at other sizes than the batch's."""
     groups = [*([question] for question in questions[:4]), questions[4:]]
     k = min(TOP, router.model.manifest.shortlist or TOP)
@@ -55,12 +53,9 @@ def check_rankings(
     theirs = np.where(found.users == NOBODY, -np.inf, np.take_along_axis(expected, found.users, axis=1))
     tolerance = TOLERANCES[router.backend.precision]
     agree = (
-        np.isclose(found.scores, best, tolerance, tolerance)
-        & np.isclose(found.scores, theirs, tolerance, tolerance)
+        np.isclose(found.scores, best, tolerance, tolerance) & np.isclose(found.scores, theirs, tolerance, tolerance)
     ).all(axis=1)
-    allowed = (
-        _SHORTLIST_TIES * len(questions) if 0 < router.model.manifest.shortlist < len(router.users) else 0
-    )
+    allowed = _SHORTLIST_TIES * len(questions) if 0 < router.model.manifest.shortlist < len(router.users) else 0
     if (~agree).sum() > allowed or np.isnan(found.scores).any():
         raise CqaError(
             f"{what} and {truth} differ on {(~agree).sum()} of {len(questions)} questions, so it was not published"
@@ -72,10 +67,7 @@ def check_ranker(run: Model, model: Model) -> None:
     texts = [question.title or question.body for question in questions]
     threads = [
         structs.replace(
-            q,
-            answers=[
-                Answer(user=q.asker, text=texts[(row + step) % len(texts)]) for step in range(1 + row % 4)
-            ],
+            q, answers=[Answer(user=q.asker, text=texts[(row + step) % len(texts)]) for step in range(1 + row % 4)]
         )
         for row, q in enumerate(questions)
     ]
@@ -83,11 +75,6 @@ def check_ranker(run: Model, model: Model) -> None:
     results = [*map(ranker.rank, threads[:4]), *ranker.rank_many(threads[4:])]
     for result, expected in zip(results, answer_scores(run, threads), strict=True):
         if not np.allclose(
-            [answer.score for answer in sorted(result.answers, key=lambda a: a.id)],
-            expected,
-            tolerance,
-            tolerance,
+            [answer.score for answer in sorted(result.answers, key=lambda a: a.id)], expected, tolerance, tolerance
         ):
-            raise CqaError(
-                "the ONNX graph and the torch model score answers differently, so it was not published"
-            )
+            raise CqaError("the ONNX graph and the torch model score answers differently, so it was not published")

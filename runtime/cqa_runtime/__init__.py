@@ -12,17 +12,7 @@ if TYPE_CHECKING:
     from cqa_runtime.scoring import Job, score
     from cqa_runtime.updating import update
 
-__all__ = [
-    "AnswerRanker",
-    "CqaError",
-    "Dispatcher",
-    "Job",
-    "Policy",
-    "Router",
-    "import_threads",
-    "score",
-    "update",
-]
+__all__ = ["AnswerRanker", "CqaError", "Dispatcher", "Job", "Policy", "Router", "import_threads", "score", "update"]
 
 # Each is imported when first used, so that a command loads only what it runs.
 _HOMES = {

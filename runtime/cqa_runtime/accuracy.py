@@ -20,9 +20,7 @@ class Referee:
         asked, latest = asked_at(question), self._model.manifest.latest_post
         return bool(asked and latest and asked < latest) or thread_key(question) in self._threads
 
-    def count(
-        self, questions: Sequence[tuple[int, Thread]], results: Sequence[Routing | RankedAnswers]
-    ) -> Counts:
+    def count(self, questions: Sequence[tuple[int, Thread]], results: Sequence[Routing | RankedAnswers]) -> Counts:
         counts = Counter(questions=len(questions))
         for (_, question), result in zip(questions, results, strict=True):
             if not (question.answers or question.expert):

@@ -76,14 +76,12 @@ class Batcher:
             days = keys.days_of(questions)
             experience = np.where([bool(q.asker) for q in questions], self._experience[askers], keys.NO_KEY)
             context = keys.context_of(days, [keys.style_of(q.title) for q in questions], experience)
-        return Batch(
-            self.tokens(questions), self._adjustments(questions, askers), candidates, askers, context
-        )
+        return Batch(self.tokens(questions), self._adjustments(questions, askers), candidates, askers, context)
 
     def no_record(self, tokens: np.ndarray) -> np.ndarray:
         """Which questions are mostly about things that nobody has answered."""
         if not self._is_bag:
-            return (tokens <= UNKNOWN).all(axis=1)
+            return tokens.max(axis=1) <= UNKNOWN
         return self._evidence[tokens].sum(axis=1) <= 0
 
     @cached_property
@@ -110,10 +108,7 @@ class Batcher:
             if question.asker and (user := self.user_rows.get(question.asker)) is not None
         ]
         excluded += [
-            row << 32 | user
-            for row, q in enumerate(questions)
-            if q.exclude
-            for user in self._known(q.exclude)
+            row << 32 | user for row, q in enumerate(questions) if q.exclude for user in self._known(q.exclude)
         ]
         codes, values = np.array(excluded, np.int64), np.full(len(excluded), -np.inf, np.float32)
         if self._contacts is not None and len(rows := np.flatnonzero(askers >= 0)):

@@ -37,9 +37,7 @@ class _Worker:
             yield {"message": [msgspec.msgpack.encode((b"", {}, str(error)))]}
 
 
-def chunks_on_ray(
-    paths: Sequence[PathLike], job: Job, scorer: Scorer, address: str
-) -> Iterator[tuple[bytes, Counts]]:
+def chunks_on_ray(paths: Sequence[PathLike], job: Job, scorer: Scorer, address: str) -> Iterator[tuple[bytes, Counts]]:
     """The same chunks as `scorer.chunks(paths)`, in the same order. Every node must see the same files."""
     require("ray", "ray")
     if scorer.dispatcher and scorer.dispatcher.is_capped(job.policy):
@@ -76,13 +74,11 @@ def _run(files: list[str], job: Job, scorer: Scorer) -> Iterator[tuple[bytes, Co
     context = ray.data.DataContext.get_current()
     context.execution_options.preserve_order, context.enable_progress_bars = True, False
     logging.getLogger("ray.data").setLevel(logging.WARNING)
-    needs = {"num_cpus": job.threads or 1} | (
+    needs: dict[str, Any] = {"num_cpus": job.threads or 1} | (
         {"num_gpus": 1} if job.backend != "auto" and scorer.facts["device"] == "cuda" else {}
     )
     resources = ray.cluster_resources()
-    workers = int(
-        min(len(files), *(resources.get(name[4:7].upper(), 0) // need for name, need in needs.items()))
-    )
+    workers = int(min(len(files), *(resources.get(name[4:7].upper(), 0) // need for name, need in needs.items())))
     if not workers:
         raise CqaError(f"the Ray cluster cannot give one worker {needs}")
     results = ray.data.from_items(files, override_num_blocks=len(files)).map_batches(

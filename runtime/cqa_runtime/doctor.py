@@ -10,16 +10,7 @@ from cqa_runtime.backends.gpus import gpu_names
 from cqa_runtime.cpus import usable_cpus
 from cqa_runtime.router import Router
 
-_PACKAGES = (
-    "cqa",
-    "numpy",
-    "numba",
-    "onnxruntime",
-    "onnxruntime-gpu",
-    "torch",
-    "tensorrt-cu13",
-    "cupy-cuda13x",
-)
+_PACKAGES = ("cqa", "numpy", "numba", "onnxruntime", "onnxruntime-gpu", "torch", "tensorrt-cu13", "cupy-cuda13x")
 _FEATURES = ("avx2", "fma", "avxvnni", "avx512bw", "avx512vnni", "neon")
 
 
@@ -27,9 +18,7 @@ def diagnose(model: Path) -> list[str]:
     """If there is a model, each back end is tried on it."""
     from cqa_runtime.backends.cpu import simd
 
-    installed = {
-        package.name.lower().replace("_", "-"): package.version for package in metadata.distributions()
-    }
+    installed = {package.name.lower().replace("_", "-"): package.version for package in metadata.distributions()}
     lines = [f"python: {platform.python_version()} on {platform.platform()}"]
     lines += [f"{name}: {installed.get(name, 'not installed')}" for name in _PACKAGES]
     features = " ".join(name for name in _FEATURES if f"+{name}" in simd.FEATURES) or "no vector extensions"

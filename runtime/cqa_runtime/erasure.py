@@ -29,7 +29,7 @@ class Forgotten:
     def __bool__(self) -> bool:
         return bool(self.hashes)
 
-    def __contains__(self, user: str | None) -> bool:
+    def __contains__(self, user: object) -> bool:
         return user is not None and bool(self.hashes) and self._hash(user) in self.hashes
 
     def add(self, users: Iterable[str]) -> None:
@@ -43,9 +43,7 @@ class Forgotten:
             thread = structs.replace(thread, answers=[a for a in thread.answers if a.user not in self])
         if thread.asker not in self:
             return thread
-        return type(thread)(
-            id=thread.id, created=thread.created, deleted=thread.deleted, answers=thread.answers
-        )
+        return type(thread)(id=thread.id, created=thread.created, deleted=thread.deleted, answers=thread.answers)
 
     def erase_from(self, model: Model) -> Model:
         if not self:

@@ -53,7 +53,5 @@ def refuse_overwrite(inputs: Iterable[PathLike | None], outputs: Iterable[PathLi
             continue
         target = Path(output).resolve()
         if target in taken or (target.exists() and any(folder in taken for folder in target.parents)):
-            raise CqaError(
-                f"{output} is also an input or another output of this command; choose another name"
-            )
+            raise CqaError(f"{output} is also an input or another output of this command; choose another name")
         taken.append(target)

@@ -53,9 +53,7 @@ def load(path: PathLike, kind: str = "cqa-model") -> Model:
             return Model(manifest, {name: _map(folder, name, entry) for name, entry in listing.files.items()})
         except FileNotFoundError as error:
             if _manifest_text(folder, kind) == text:
-                raise CqaError(
-                    f"{error.filename} is missing; restore it or run {_MAKERS[kind]} again"
-                ) from None
+                raise CqaError(f"{error.filename} is missing; restore it or run {_MAKERS[kind]} again") from None
 
 
 def read_manifest(path: PathLike, kind: str = "cqa-model") -> Manifest:
@@ -65,16 +63,10 @@ def read_manifest(path: PathLike, kind: str = "cqa-model") -> Manifest:
 def check_ours(path: PathLike, kind: str = "cqa-model") -> None:
     """Refuse a path that holds anything but a folder of this kind."""
     folder = Path(path)
-    if (
-        not folder.exists()
-        or (folder.is_dir() and not any(folder.iterdir()))
-        or (folder / f".{kind}").exists()
-    ):
+    if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())) or (folder / f".{kind}").exists():
         return
     if not (folder / MANIFEST).is_file() or f'"{kind}"'.encode() not in (folder / MANIFEST).read_bytes():
-        raise CqaError(
-            f"{folder} was not written by {_MAKERS[kind]}, so it is left alone; choose another folder"
-        )
+        raise CqaError(f"{folder} was not written by {_MAKERS[kind]}, so it is left alone; choose another folder")
 
 
 @contextmanager

@@ -88,11 +88,7 @@ class Model:
 
     def with_history(self, history: History) -> "Model":
         """Scoring reads only the keys and the names, so they are stored apart from the rest."""
-        parts = {
-            "history.jsonl": history,
-            "threads.json": sorted(history.threads),
-            "names.json": history.names(),
-        }
+        parts = {"history.jsonl": history, "threads.json": sorted(history.threads), "names.json": history.names()}
         return self.changed(parts, latest_post=history.latest_post())
 
 

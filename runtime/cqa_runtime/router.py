@@ -66,9 +66,7 @@ class Router:
         largest = max(1, min(_LARGEST_BATCH, _RESULTS_PER_BATCH // max(min(top_k, len(self.users)), 1)))
         groups = growing_batches(questions, min(_FIRST_BATCH, largest), largest)
         jobs = ((group, self.batcher.batch([question for _, question in group])) for group in groups)
-        ranked = in_background(
-            lambda job: (*job, self.rank(job[1], top_k, barred)), jobs, self.backend.concurrency
-        )
+        ranked = in_background(lambda job: (*job, self.rank(job[1], top_k, barred)), jobs, self.backend.concurrency)
         for group, batch, best in ranked:
             yield group, self.routings(group, batch, best)
 
@@ -79,9 +77,7 @@ class Router:
         barred = self.nobody_barred if barred is None else barred
         depth = min(max(k, self.model.manifest.shortlist), len(self.users))
         if depth == 0:
-            return TopK(
-                np.zeros((len(batch.tokens), 0), np.int32), np.zeros((len(batch.tokens), 0), np.float32)
-            )
+            return TopK(np.zeros((len(batch.tokens), 0), np.int32), np.zeros((len(batch.tokens), 0), np.float32))
         if len(batch.candidates) < len(batch.tokens):
             best = self.backend.top_k(batch.tokens, batch.adjustments, barred, depth)
         else:

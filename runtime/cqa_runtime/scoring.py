@@ -59,9 +59,7 @@ class Scorer:
             self.facts |= {"backend": "onnx", "device": "cpu", "precision": "float32"}
             return
         router = Router(self.model, job.backend, job.threads, questions)
-        self.dispatcher = Dispatcher(
-            router, read_people(job.people, job.spelling) if job.people else None, job.ledger
-        )
+        self.dispatcher = Dispatcher(router, read_people(job.people, job.spelling) if job.people else None, job.ledger)
         self.facts |= {
             "backend": router.backend.name,
             "device": router.backend.device,
@@ -74,9 +72,7 @@ class Scorer:
         """The output for these files, piece by piece, each with its counts."""
         questions = (question for path in paths for question in numbered_questions(path, self._job.spelling))
         dispatcher, policy = self.dispatcher, self._job.policy
-        for batch, results in (
-            dispatcher.stream(questions, policy) if dispatcher else self._ranker.stream(questions)
-        ):
+        for batch, results in dispatcher.stream(questions, policy) if dispatcher else self._ranker.stream(questions):
             # When those who answered are left out, their answers cannot be the test.
             fair = not (dispatcher and dispatcher.skips_answered(policy))
             counts = self._referee.count(batch, results) if fair else Counter(questions=len(batch))

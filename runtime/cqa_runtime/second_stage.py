@@ -64,15 +64,11 @@ def weigh_keys(rows: np.ndarray, channels: np.ndarray, weights: np.ndarray) -> K
     is_asker = rows >= len(channels)
     fixed = np.where(is_asker, 0, rows)
     return Keys(
-        rows,
-        np.where(is_asker, np.int8(ASKER), channels[fixed]),
-        np.where(is_asker, np.float32(1), weights[fixed]),
+        rows, np.where(is_asker, np.int8(ASKER), channels[fixed]), np.where(is_asker, np.float32(1), weights[fixed])
     )
 
 
-def key_rows(
-    tokens: np.ndarray, context: np.ndarray, askers: np.ndarray, terms: int, fixed: int
-) -> np.ndarray:
+def key_rows(tokens: np.ndarray, context: np.ndarray, askers: np.ndarray, terms: int, fixed: int) -> np.ndarray:
     """Terms, context keys and askers in the one numbering, with 0 for none."""
     others = np.concatenate(
         [np.where(context == NO_KEY, 0, context + terms), np.where(askers < 0, 0, askers + fixed)[:, None]], 1
@@ -87,9 +83,7 @@ class SecondStage:
         self._terms = len(model.array("encoder.embedding"))
         self._channels, self._weights = model.array("keys.channels"), model.array("keys.weights")
         self._tables = Tables(
-            **model.arrays("counts."),
-            slots=model.array("people.slots"),
-            volumes=model.array("people.volumes"),
+            **model.arrays("counts."), slots=model.array("people.slots"), volumes=model.array("people.volumes")
         )
         pair = second["pair.weight"] * second["inverse_spread"]
         self._network = Network(
@@ -117,9 +111,7 @@ def pair_features(tables: Tables, keys: Keys, users: np.ndarray, scores: np.ndar
     scratch = _scratch(tables, users.shape[1])
     for question in range(len(users)):
         size = _filled(users[question], users.shape[1])
-        _describe(
-            tables, keys, question, users[question, :size], scores[question], features[question], scratch
-        )
+        _describe(tables, keys, question, users[question, :size], scores[question], features[question], scratch)
     return features
 
 
@@ -207,9 +199,7 @@ def _describe(
             for place in range(len(users)):
                 line, volume = features[place], volumes[np.uint64(users[place])]
                 for life in range(3):
-                    line[column + np.uint64(life)] = (
-                        line[column + np.uint64(life)] * inverse - usual * volume[life]
-                    )
+                    line[column + np.uint64(life)] = line[column + np.uint64(life)] * inverse - usual * volume[life]
                 line[column + np.uint64(_SHARE)] *= inverse
                 line[column + np.uint64(_STRONGEST)] -= usual * volume[2]
     for place in range(len(users)):

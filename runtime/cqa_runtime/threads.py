@@ -77,11 +77,7 @@ def right_user(thread: Thread) -> str | None:
 
 def named_answers(thread: Thread) -> list[tuple[str, Answer]]:
     """The answers that are not deleted, each with its id, or else its place in the thread from 1."""
-    return [
-        (answer.id or str(place), answer)
-        for place, answer in enumerate(thread.answers, 1)
-        if not answer.deleted
-    ]
+    return [(answer.id or str(place), answer) for place, answer in enumerate(thread.answers, 1) if not answer.deleted]
 
 
 def merit(answer: Answer) -> tuple[bool, float]:

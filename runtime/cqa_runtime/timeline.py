@@ -70,9 +70,7 @@ def admit(
     return kept
 
 
-def model_date(
-    latest_post: datetime | None, until: datetime | None, previous: datetime | None
-) -> datetime | None:
+def model_date(latest_post: datetime | None, until: datetime | None, previous: datetime | None) -> datetime | None:
     """`until`, else 00:00 UTC after the latest post, and never before the previous date."""
     if latest_post is None:
         return previous

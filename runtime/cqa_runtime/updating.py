@@ -64,9 +64,7 @@ def updated(model: Model, threads: Mapping[str, Thread], until: datetime | None 
     """The same in memory, which is how back-tests replay a day."""
     manifest = model.manifest
     if not can_update(model):
-        raise CqaError(
-            f"{manifest.method} models cannot be updated: train and export again, or use --method router"
-        )
+        raise CqaError(f"{manifest.method} models cannot be updated: train and export again, or use --method router")
     vocabulary, forgotten = Vocabulary(model["vocabulary.json"]), Forgotten(manifest)
     known = model.history.threads
     removals = {key: thread for key, thread in threads.items() if thread.deleted}
@@ -84,15 +82,11 @@ def _without(model: Model, users: list[str]) -> Model:
     if not users:
         return model
     threads = model.history.threads.values()
-    known = {thread.asker for thread in threads} | {
-        answer.user for thread in threads for answer in thread.answers
-    }
+    known = {thread.asker for thread in threads} | {answer.user for thread in threads for answer in thread.answers}
     forgotten = Forgotten(model.manifest)
     for user in users:
         if user not in known and user not in forgotten:
-            log.warning(
-                "Nobody in the model has the id %s. It is barred from later updates all the same.", user
-            )
+            log.warning("Nobody in the model has the id %s. It is barred from later updates all the same.", user)
     forgotten.add(users)
     return forgotten.erase_from(model)
 
@@ -101,9 +95,7 @@ def _refuse_renamed(history: History, new: list[StoredThread]) -> None:
     """An export whose ids have another prefix would count every post twice."""
     if len(new) <= _MOST_LOOKALIKES:
         return
-    by_content = {
-        (thread.created, thread.title): thread.id or "" for thread in new if thread.created and thread.title
-    }
+    by_content = {(thread.created, thread.title): thread.id or "" for thread in new if thread.created and thread.title}
     twins = [
         (key, twin)
         for key, thread in history.threads.items()

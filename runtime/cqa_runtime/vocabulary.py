@@ -21,9 +21,7 @@ class Vocabulary:
         return len(self.words)
 
     @classmethod
-    def count(
-        cls, texts: Iterable[Iterable[str]], min_count: int, max_size: int | None = None
-    ) -> "Vocabulary":
+    def count(cls, texts: Iterable[Iterable[str]], min_count: int, max_size: int | None = None) -> "Vocabulary":
         """The words met at least `min_count` times, commonest first."""
         counts = Counter(chain.from_iterable(texts))
         kept = sorted((word for word, n in counts.items() if n >= min_count), key=lambda w: (-counts[w], w))

@@ -49,9 +49,7 @@ class AnswerTask(Task):
         self._names = list(inputs)
         rows = padded([[row for row, _ in group] for group in groups], -1, np.int64)
         self.hold(
-            **inputs,
-            rows=rows,
-            votes=padded([[worth(answer) for _, answer in group] for group in groups], np.nan),
+            **inputs, rows=rows, votes=padded([[worth(answer) for _, answer in group] for group in groups], np.nan)
         )
         self.lengths = np.array([len(group) for group in groups[:examples]])
         self.pairs_per_thread = int(ordered_pairs(self.votes[:examples]).sum()) / examples
@@ -67,9 +65,9 @@ class AnswerTask(Task):
                 inputs[name] = self.get_buffer(name)[rows.flatten()]
             else:
                 inputs[name] = self.get_buffer(name)[self.get_buffer("answer_thread")[rows[:, 0]]]
-        return {
-            name: trim(value) if name.endswith("tokens") else value for name, value in inputs.items()
-        }, rows.shape[1]
+        return {name: trim(value) if name.endswith("tokens") else value for name, value in inputs.items()}, rows.shape[
+            1
+        ]
 
     def run(self, inputs: Mapping[str, Tensor]) -> Tensor:
         return self.ranker(**inputs)

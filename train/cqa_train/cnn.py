@@ -26,18 +26,13 @@ class CnnSettings(WordSettings, kw_only=True, frozen=True):
 class TrainingCnn(CnnEncoder):
     def __init__(self, word_vectors: np.ndarray, settings: CnnSettings) -> None:
         words, size = word_vectors.shape
-        super().__init__(
-            words, size, settings.regions, settings.filters, settings.dimensions, settings.dropout
-        )
+        super().__init__(words, size, settings.regions, settings.filters, settings.dimensions, settings.dropout)
         self.embedding.weight.data.copy_(torch.from_numpy(word_vectors))
 
     def pool(self, vectors: Tensor, convolution: nn.Module, masked: Tensor) -> Tensor:
         if not vectors.is_cpu:
             return super().pool(vectors, convolution, masked)
-        weight = convolution.get_parameter("weight").transpose(1, 2).flatten(1)
-        region, size = weight.shape[1] // vectors.shape[2], vectors.shape[2]
-        windows = vectors.flatten(1).unfold(1, region * size, size).contiguous()
-        best: Tensor = _BestWindow.apply(windows, weight, masked)
+        best: Tensor = _BestWindow.apply(vectors, convolution.get_parameter("weight"), masked)
         return best + convolution.get_parameter("bias")
 
 
@@ -48,28 +43,36 @@ class _BestWindow(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(context: Any, windows: Tensor, weight: Tensor, masked: Tensor) -> Tensor:
-        texts, positions, _ = windows.shape
-        flat = windows.flatten(0, 1)
-        products = flat @ weight.T
-        products.index_fill_(0, masked.flatten().nonzero()[:, 0], -torch.inf)
-        # Pooling is vectorised over filters in this layout; `max` over positions is not.
-        image = products.view(texts, positions, 1, -1).permute(0, 3, 1, 2)
-        best, where = functional.max_pool2d(image, (positions, 1), return_indices=True)
-        context.save_for_backward(flat, weight, where.flatten(1) + torch.arange(texts)[:, None] * positions)
+    def forward(context: Any, vectors: Tensor, weight: Tensor, masked: Tensor) -> Tensor:
+        texts, length, _ = vectors.shape
+        # With filters as the last axis in memory, both the convolution and the pooling are vectorised over them.
+        products = functional.conv2d(vectors[:, :, None].permute(0, 3, 1, 2), weight[..., None])
+        products.permute(0, 2, 3, 1)[masked.nonzero(as_tuple=True)] = -torch.inf
+        best, starts = functional.max_pool2d(products, (products.shape[2], 1), return_indices=True)
+        context.save_for_backward(vectors, weight, starts.flatten(1) + torch.arange(texts)[:, None] * length)
         return best.flatten(1)
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
-        flat, weight, rows = (tensor.detach() for tensor in context.saved_tensors)
-        for_weight = functional.embedding_bag(
-            rows.T.contiguous(), flat, per_sample_weights=gradient.T.contiguous(), mode="sum"
-        )
+        vectors, weight, starts = (tensor.detach() for tensor in context.saved_tensors)
+        words, filters = vectors.flatten(0, 1), len(weight)
         # Dropout and the ReLU have zeroed most gradients.
-        live = gradient.flatten().nonzero()[:, 0]
-        live_rows, order = rows.flatten()[live].sort(stable=True)
-        live, starts = live[order], torch.searchsorted(live_rows, torch.arange(len(flat)))
-        for_windows = functional.embedding_bag(
-            live % len(weight), weight, starts, per_sample_weights=gradient.flatten()[live], mode="sum"
-        )
-        return for_windows.view(len(rows), -1, flat.shape[1]), for_weight, None
+        which, texts = gradient.T.nonzero(as_tuple=True)
+        rows, live = starts[texts, which], gradient[texts, which]
+        order = rows.argsort(stable=True)
+        by_filter, by_row = _bag_starts(which, filters), _bag_starts(rows, len(words))
+        sorted_filters, sorted_live = which[order], live[order]
+        for_words, for_weight = torch.zeros_like(words), []
+        for offset, column in enumerate(weight.permute(2, 0, 1).contiguous()):
+            for_weight.append(_weighted_sums(words, rows + offset, by_filter, live))
+            for_words[offset:] += _weighted_sums(column, sorted_filters, by_row, sorted_live)[: len(words) - offset]
+        return for_words.view_as(vectors), torch.stack(for_weight, 2), None
+
+
+def _bag_starts(bags: Tensor, count: int) -> Tensor:
+    sizes = bags.bincount(minlength=count)
+    return sizes.cumsum(0) - sizes
+
+
+def _weighted_sums(table: Tensor, rows: Tensor, starts: Tensor, weights: Tensor) -> Tensor:
+    return functional.embedding_bag(rows, table, starts, per_sample_weights=weights, mode="sum")

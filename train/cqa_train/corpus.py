@@ -32,9 +32,7 @@ class Corpus:
         live = {key: without_deleted(thread) for key, thread in threads.items() if not thread.deleted}
         keyed = [t if t.id else structs.replace(t, id=key) for key, t in admit(live, until).items()]
         if not keyed:
-            raise CqaError(
-                f"there are no threads{f' before {until:%Y-%m-%d}' if until else ''} to learn from"
-            )
+            raise CqaError(f"there are no threads{f' before {until:%Y-%m-%d}' if until else ''} to learn from")
         keyed.sort(key=lambda thread: asked_at(thread) or UNDATED)
         latest = max(map(last_posted, keyed))
         return cls(keyed, model_date(None if latest == UNDATED else latest, until, None))
@@ -43,9 +41,7 @@ class Corpus:
     def read(cls, paths: Iterable[PathLike], until: datetime | None = None) -> "Corpus":
         corpus = cls.of(read_merged(paths), until)
         if corpus.date is None:
-            log.warning(
-                "These threads have no dates: training uses their order in the file, and no time features."
-            )
+            log.warning("These threads have no dates: training uses their order in the file, and no time features.")
         return corpus
 
     def split(self, usable: Callable[[Thread], object]) -> tuple[list[Thread], list[Thread]]:

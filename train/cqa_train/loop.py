@@ -76,13 +76,9 @@ def fit(task: Task, schedule: Schedule, options: Options, stage: str) -> dict[st
         with torch.no_grad():
             finite = math.isfinite(loss) and all(weight.isfinite().all() for weight in task.parameters())
             if not finite:
-                raise CqaError(
-                    f"{stage} diverged in epoch {epoch} (NaN or infinite loss); lower learning_rate"
-                )
+                raise CqaError(f"{stage} diverged in epoch {epoch} (NaN or infinite loss); lower learning_rate")
             score = task.dev_score()
-        log.info(
-            "%s, epoch %d: loss %.4f%s", stage, epoch, loss, "" if score is None else f", dev {score:.4f}"
-        )
+        log.info("%s, epoch %d: loss %.4f%s", stage, epoch, loss, "" if score is None else f", dev {score:.4f}")
         score = -loss if score is None else score
         if score > max(scores, default=-math.inf):
             state["best"] = {name: tensor.clone() for name, tensor in task.state_dict().items()}
@@ -142,9 +138,7 @@ def _stalled(scores: list[float], schedule: Schedule) -> bool:
 def _batches(task: Task, schedule: Schedule, options: Options, epoch: int) -> list[Tensor]:
     """All chance in an epoch comes from the seed and its number, so a resumed run repeats an unbroken one."""
     random = np.random.default_rng([options.seed, epoch])
-    torch.manual_seed(
-        int(random.integers(1 << 62)) + (distributed.get_rank() if distributed.is_initialized() else 0)
-    )
+    torch.manual_seed(int(random.integers(1 << 62)) + (distributed.get_rank() if distributed.is_initialized() else 0))
     order = random.permutation(task.examples)
     if task.lengths is not None:
         runs = np.arange(task.examples) // (schedule.batch_size * _BATCHES_SORTED_TOGETHER)

@@ -42,7 +42,7 @@ def split_paired(corpus: Corpus, contenders: Contenders, who: str) -> tuple[list
     return train, dev
 
 
-def padded(rows: Sequence[Sequence[float]], fill: float, dtype: type = np.float32) -> np.ndarray:
+def padded(rows: Sequence[Sequence[float] | np.ndarray], fill: float, dtype: type = np.float32) -> np.ndarray:
     matrix: np.ndarray = np.full((len(rows), max(map(len, rows))), fill, dtype)
     for target, row in zip(matrix, rows, strict=True):
         target[: len(row)] = row

@@ -2,10 +2,19 @@
 
 import numpy as np
 import torch
+from msgspec import structs
 from torch import Tensor
+
+from cqa_train.settings import Schedule
 
 IMPOSSIBLE = -1e4  # As a score: no chance, and still finite in half precision.
 _LEAST_SPREAD = 0.02
+_FEWEST_STEPS = 40
+
+
+def with_enough_steps(schedule: Schedule, examples: int) -> Schedule:
+    """Smaller batches for a small history, which would otherwise end its epochs before it had learned."""
+    return structs.replace(schedule, batch_size=max(min(schedule.batch_size, examples // _FEWEST_STEPS), 1))
 
 
 def listwise_loss(scores: Tensor, labels: Tensor) -> Tensor:

@@ -34,9 +34,7 @@ def build_settings(kind: type[S], given: Mapping[str, Any]) -> S:
     try:
         return msgspec.convert(dict(given), kind, strict=False)
     except msgspec.ValidationError as error:
-        raise CqaError(
-            f"bad setting: {error}. The settings are: {', '.join(kind.__struct_fields__)}"
-        ) from None
+        raise CqaError(f"bad setting: {error}. The settings are: {', '.join(kind.__struct_fields__)}") from None
 
 
 def read_settings(config: Path | None, assignments: Mapping[str, str], **options: object) -> dict[str, Any]:
@@ -45,9 +43,7 @@ def read_settings(config: Path | None, assignments: Mapping[str, str], **options
     if config is not None:
         try:
             text = config.read_text(encoding="utf-8-sig")
-            settings = (
-                msgspec.json.decode(text, type=dict) if config.suffix == ".json" else tomllib.loads(text)
-            )
+            settings = msgspec.json.decode(text, type=dict) if config.suffix == ".json" else tomllib.loads(text)
         except ValueError as error:
             raise CqaError(f"{config}: {error}") from None
     for name, value in assignments.items():

@@ -68,9 +68,7 @@ class Network:
     """Nodes are the questions, then their answers in order, then `users`."""
 
     def __init__(self, threads: Sequence[Thread], follows: Sequence[tuple[str, str]]) -> None:
-        self.answers = [
-            (node, answer) for node, thread in enumerate(threads) for answer in all_answers(thread)
-        ]
+        self.answers = [(node, answer) for node, thread in enumerate(threads) for answer in all_answers(thread)]
         authors = [*(thread.asker for thread in threads), *(answer.user for _, answer in self.answers)]
         self.users = sorted({user for user in chain(authors, chain.from_iterable(follows)) if user})
         self.first_answer, self.first_user = len(threads), len(authors)
@@ -87,8 +85,6 @@ def _read_profiles(path: Path) -> Iterator[_Profile]:
     for line, record in read_json_values(path, PLAIN):
         try:
             given = {name.lower(): value for name, value in record.items() if value is not None}
-            yield convert(
-                {name: (to_list if name == "follows" else to_text)(v) for name, v in given.items()}, _Profile
-            )
+            yield convert({name: (to_list if name == "follows" else to_text)(v) for name, v in given.items()}, _Profile)
         except (ValueError, AttributeError) as error:
             raise InputError(path, line, f'expected {{"id", "text", "follows"}}: {error}') from None

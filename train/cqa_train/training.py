@@ -55,9 +55,7 @@ def train(
     return run
 
 
-def fit_run(
-    corpus: Corpus, method: str, settings: Mapping[str, Any] = {}, options: Options | None = None
-) -> Model:
+def fit_run(corpus: Corpus, method: str, settings: Mapping[str, Any] = {}, options: Options | None = None) -> Model:
     """Fit a method in memory."""
     module = load_method(method)
     chosen = build_settings(module.Settings, settings)

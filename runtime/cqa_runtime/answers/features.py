@@ -47,10 +47,7 @@ def in_posting_order(thread: Thread, answers: Sequence[Answer]) -> list[int]:
     asked = thread.created or UNDATED
     return sorted(
         range(len(answers)),
-        key=lambda at: (
-            answers[at].created or asked,
-            (len(numbers[at]), numbers[at]) if numbered else (0, ""),
-        ),
+        key=lambda at: (answers[at].created or asked, (len(numbers[at]), numbers[at]) if numbered else (0, "")),
     )
 
 

@@ -21,17 +21,13 @@ def text_inputs(threads: Sequence[Thread], vocabulary: Vocabulary, limit: int) -
     answers = [named_answers(thread) for thread in threads]
     return {
         "question_tokens": vocabulary.matrix([question_words(thread, limit) for thread in threads]),
-        "answer_tokens": vocabulary.matrix(
-            [answer_words(a.text, limit) for group in answers for _, a in group]
-        ),
+        "answer_tokens": vocabulary.matrix([answer_words(a.text, limit) for group in answers for _, a in group]),
         "answer_thread": np.repeat(np.arange(len(threads)), list(map(len, answers))),
     }
 
 
 def feature_inputs(threads: Sequence[Thread], vocabulary: Vocabulary, describe: AnswerFeatures) -> Inputs:
-    described = [
-        describe(thread, answers) for thread in threads if (answers := [a for _, a in named_answers(thread)])
-    ]
+    described = [describe(thread, answers) for thread in threads if (answers := [a for _, a in named_answers(thread)])]
     return {
         "answer_features": np.concatenate([features for features, _ in described]),
         "answer_tokens": vocabulary.matrix([words for _, texts in described for words in texts]),
@@ -48,9 +44,7 @@ class InputBuilder:
             arrays = model.array("idf"), model.array("ranker.vectors")
             self._describe = AnswerFeatures(self._vocabulary, *arrays, model.history, self._limit)
         self._askers = (
-            {user: row for row, user in enumerate(model["user_ids.json"])}
-            if "contexts.npy" in model
-            else None
+            {user: row for row, user in enumerate(model["user_ids.json"])} if "contexts.npy" in model else None
         )
 
     def __call__(self, threads: Sequence[Thread]) -> Inputs:

@@ -66,6 +66,4 @@ class AnswerRanker:
             for (name, answer), score in zip(named, islice(scores, len(named)), strict=True)
         ]
         # By id and not by place, as a file may list the best answer first.
-        return RankedAnswers(
-            thread.id or str(number), sorted(answers, key=lambda answer: (-answer.score, answer.id))
-        )
+        return RankedAnswers(thread.id or str(number), sorted(answers, key=lambda answer: (-answer.score, answer.id)))

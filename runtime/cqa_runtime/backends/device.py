@@ -64,13 +64,9 @@ class DeviceBackend(Backend):
 
     def top_k(self, tokens: np.ndarray, adjustments: Adjustments, barred: np.ndarray, k: int) -> TopK:
         count = len(tokens)
-        if count > MOST_QUESTIONS or (
-            count > 1 and len(adjustments.users) + count * k > MOST_ADJUSTMENTS // 2
-        ):
+        if count > MOST_QUESTIONS or (count > 1 and len(adjustments.users) + count * k > MOST_ADJUSTMENTS // 2):
             halves = (0, count // 2), (count // 2, count)
-            return TopK.joined(
-                self.top_k(tokens[a:b], adjustments.between(a, b), barred, k) for a, b in halves
-            )
+            return TopK.joined(self.top_k(tokens[a:b], adjustments.between(a, b), barred, k) for a, b in halves)
         with self._lock:
             self._bar(barred)
             return self._search(self.run_encoder(self.upload(tokens)), adjustments, k)
@@ -92,15 +88,10 @@ class DeviceBackend(Backend):
         scores, users = self._pass(encodings, adjustments, min(k + _SPARE, KEPT))
         while True:
             last = scores.min(axis=1)
-            if (
-                scores.shape[1] >= k
-                and ((last == -np.inf) | ((scores > last[:, None]).sum(axis=1) >= k)).all()
-            ):
+            if scores.shape[1] >= k and ((last == -np.inf) | ((scores > last[:, None]).sum(axis=1) >= k)).all():
                 break
             rows, places = np.nonzero(scores > -np.inf)
-            codes = np.concatenate(
-                [rows << 32 | users[rows, places], adjustments.rows << 32 | adjustments.users]
-            )
+            codes = np.concatenate([rows << 32 | users[rows, places], adjustments.rows << 32 | adjustments.users])
             values = np.concatenate([np.full(len(rows), -np.inf, np.float32), adjustments.values])
             more = self._pass(encodings, Adjustments.of(codes, values, count), KEPT)
             scores, users = np.hstack([scores, more[0]]), np.hstack([users, more[1]])

@@ -20,15 +20,11 @@ def gpu_names() -> list[str]:
     return [
         name.value.decode()
         for index in range(count.value)
-        if not (
-            driver.cuDeviceGet(ctypes.byref(device), index) or driver.cuDeviceGetName(name, len(name), device)
-        )
+        if not (driver.cuDeviceGet(ctypes.byref(device), index) or driver.cuDeviceGetName(name, len(name), device))
     ]
 
 
 def require_gpu() -> str:
     if not gpu_names():
-        raise CqaError(
-            "no NVIDIA GPU was found: use a machine with one, and a driver that nvidia-smi can see"
-        )
+        raise CqaError("no NVIDIA GPU was found: use a machine with one, and a driver that nvidia-smi can see")
     return gpu_names()[0]

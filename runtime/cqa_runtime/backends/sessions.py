@@ -33,7 +33,5 @@ def open_session(graph: bytes, threads: int, provider: str = CPU) -> Any:
     session = onnxruntime.InferenceSession(graph, options, providers=[(provider, settings)])
     session.disable_fallback()
     if session.get_providers()[0] != provider:
-        raise CqaError(
-            f"{provider} is installed but did not start; it needs a GPU, CUDA and cuDNN (see --doctor)"
-        )
+        raise CqaError(f"{provider} is installed but did not start; it needs a GPU, CUDA and cuDNN (see --doctor)")
     return session

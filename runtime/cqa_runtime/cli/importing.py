@@ -19,19 +19,12 @@ def main(
     sources: Annotated[list[Path], typer.Argument(metavar="SOURCE...", help="Export files or folders.")],
     out: Annotated[Path, typer.Option(help="The threads file to write; gzipped if it ends in .gz.")],
     format: Annotated[str | None, typer.Option(help=f"Skip recognition: {', '.join(READERS)}.")] = None,
-    site: Annotated[
-        str | None, typer.Option(help="The prefix of every id; keep it from export to export.")
-    ] = None,
-    bot: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Drop this account's answers.")
-    ] = None,
+    site: Annotated[str | None, typer.Option(help="The prefix of every id; keep it from export to export.")] = None,
+    bot: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Drop this account's answers.")] = None,
     column: Annotated[
-        list[str] | None,
-        typer.Option(metavar="ROLE=COLUMN", help=f"Name a CSV's column. Roles: {', '.join(ROLES)}."),
+        list[str] | None, typer.Option(metavar="ROLE=COLUMN", help=f"Name a CSV's column. Roles: {', '.join(ROLES)}.")
     ] = None,
-    private: Annotated[
-        bool, typer.Option("--private", help="Also read Slack's private conversations.")
-    ] = False,
+    private: Annotated[bool, typer.Option("--private", help="Also read Slack's private conversations.")] = False,
     encoding: Encoding = None,
     date_order: DateOrderOption = None,
     report: Report = None,

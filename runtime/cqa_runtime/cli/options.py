@@ -10,17 +10,13 @@ from cqa_runtime.errors import CqaError
 from cqa_runtime.formats.dates import parse_date
 from cqa_runtime.formats.text import DateOrder
 
-ThreadsFiles = Annotated[
-    list[Path], typer.Argument(metavar="THREADS...", help="Threads files, gzipped or not.")
-]
+ThreadsFiles = Annotated[list[Path], typer.Argument(metavar="THREADS...", help="Threads files, gzipped or not.")]
 ModelFolder = Annotated[Path, typer.Option(help="The model folder.")]
 Until = Annotated[
     str | None, typer.Option(metavar="DATE", help="Ignore every question and answer dated at or after this.")
 ]
 Report = Annotated[Path | None, typer.Option(help="Also write a JSON report here.")]
-Encoding = Annotated[
-    str | None, typer.Option(help="The text encoding, such as cp1252, if it is not Unicode.")
-]
+Encoding = Annotated[str | None, typer.Option(help="The text encoding, such as cp1252, if it is not Unicode.")]
 DateOrderOption = Annotated[DateOrder | None, typer.Option(help="How to read 01/02/2024.")]
 BackendName = Annotated[str, typer.Option(help="auto, cpu, onnx, torch, cuda or tensorrt.")]
 TopK = Annotated[int, typer.Option(min=1, help="How many people per question.")]

@@ -54,21 +54,16 @@ def main(
     ledger: LedgerFile = Path("ledger.sqlite"),
     preview: Annotated[bool, typer.Option("--preview", help="Use no daily quota.")] = False,
     skip_answered: Annotated[
-        bool | None,
-        typer.Option(help="Leave out people who have answered already. On by default under caps."),
+        bool | None, typer.Option(help="Leave out people who have answered already. On by default under caps.")
     ] = None,
     day: Annotated[
         str | None, typer.Option(metavar="DATE", help="The day for absences and caps, if not today.")
     ] = None,
     threads: Annotated[int | None, typer.Option(min=1, help="By default, every usable CPU.")] = None,
-    ray: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Share the files over a Ray cluster.")
-    ] = None,
+    ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Share the files over a Ray cluster.")] = None,
     encoding: Encoding = None,
     date_order: DateOrderOption = None,
-    doctor: Annotated[
-        bool, typer.Option("--doctor", help="Describe this machine and each back end.")
-    ] = False,
+    doctor: Annotated[bool, typer.Option("--doctor", help="Describe this machine and each back end.")] = False,
 ) -> None:
     """Find the top-k experts for each question, or rank each thread's answers, and report Top-1 accuracy."""
     if doctor:
@@ -95,12 +90,6 @@ def main(
         write_json(report, summary)
     if "labelled" not in summary:
         return log.info("Scored %(questions)d questions.", summary)
-    top1 = (
-        "none, as no labelled question is new to the model"
-        if summary["top1"] is None
-        else f"{summary['top1']:.3f}"
-    )
-    counts = ", ".join(
-        f"{name} {summary[name]}" for name in ("questions", "labelled", "seen", "unknown_expert")
-    )
+    top1 = "none, as no labelled question is new to the model" if summary["top1"] is None else f"{summary['top1']:.3f}"
+    counts = ", ".join(f"{name} {summary[name]}" for name in ("questions", "labelled", "seen", "unknown_expert"))
     log.info("Top-1: %s (%s).", top1, counts)

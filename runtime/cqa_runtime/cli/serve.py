@@ -7,15 +7,7 @@ from typing import Annotated
 import typer
 
 from cqa_runtime.cli.command import command
-from cqa_runtime.cli.options import (
-    BackendName,
-    DailyCap,
-    LedgerFile,
-    MinConfidence,
-    ModelFolder,
-    PeopleFile,
-    TopK,
-)
+from cqa_runtime.cli.options import BackendName, DailyCap, LedgerFile, MinConfidence, ModelFolder, PeopleFile, TopK
 from cqa_runtime.live.dispatcher import Policy
 from cqa_runtime.scoring import Job
 from cqa_runtime.service.server import serve
@@ -25,12 +17,8 @@ from cqa_runtime.service.server import serve
 def main(
     model: ModelFolder = Path("model"),
     port: Annotated[int, typer.Option(min=1, max=65535, help="The port to listen on.")] = 8000,
-    host: Annotated[
-        str, typer.Option(help="Any address but the loopback needs a token in CQA_TOKEN.")
-    ] = "127.0.0.1",
-    allow_host: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Also accept this Host header.")
-    ] = None,
+    host: Annotated[str, typer.Option(help="Any address but the loopback needs a token in CQA_TOKEN.")] = "127.0.0.1",
+    allow_host: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Also accept this Host header.")] = None,
     top_k: TopK = 10,
     min_confidence: MinConfidence = None,
     people: PeopleFile = None,

@@ -13,14 +13,10 @@ from cqa_runtime.files import write_json
 
 @command
 def main(
-    threads: Annotated[
-        list[Path] | None, typer.Argument(metavar="THREADS...", help="New or changed threads.")
-    ] = None,
+    threads: Annotated[list[Path] | None, typer.Argument(metavar="THREADS...", help="New or changed threads.")] = None,
     model: ModelFolder = Path("model"),
     until: Until = None,
-    forget: Annotated[
-        list[str] | None, typer.Option(metavar="USER", help="Erase this person for good.")
-    ] = None,
+    forget: Annotated[list[str] | None, typer.Option(metavar="USER", help="Erase this person for good.")] = None,
 ) -> None:
     """Fold new and changed threads into a model folder, without retraining."""
     from cqa_runtime.updating import update

@@ -68,9 +68,7 @@ class DateReader:
     def _file_order(self) -> DateOrder | None:
         if self._path is None or not Path(self._path).is_file():
             return None
-        fields = (
-            m for _, line in numbered_lines(self._path, self._spelling) for m in _NUMERIC_FIELD.finditer(line)
-        )
+        fields = (m for _, line in numbered_lines(self._path, self._spelling) for m in _NUMERIC_FIELD.finditer(line))
         orders = {_order_of(int(field[1]), int(field[3])) for field in fields} - {None}
         return orders.pop() if len(orders) == 1 else None
 

@@ -28,9 +28,7 @@ def json_values(lines: Lines, source: str) -> Iterator[tuple[int, Any]]:
         nonlocal text, position
         pieces = [text[position:]]
         if len(pieces[0]) > JSON_VALUE_CHARACTERS:
-            raise InputError(
-                source, line, f"one value is past the limit of {JSON_VALUE_CHARACTERS:,} characters"
-            )
+            raise InputError(source, line, f"one value is past the limit of {JSON_VALUE_CHARACTERS:,} characters")
         wanted = max(_READ_AHEAD, len(pieces[0]))
         for _, piece in lines:
             pieces.append(piece)

@@ -24,9 +24,7 @@ _encode_lines = msgspec.json.Encoder().encode_lines
 class Formatter:
     def __init__(self, format: OutputFormat, ranks_answers: bool, explained: bool) -> None:
         self._format = format
-        self._columns = (
-            _ANSWER_COLUMNS if ranks_answers else _EXPERT_COLUMNS + (_REASON_COLUMNS if explained else ())
-        )
+        self._columns = _ANSWER_COLUMNS if ranks_answers else _EXPERT_COLUMNS + (_REASON_COLUMNS if explained else ())
 
     def header(self) -> bytes:
         return self._delimited([self._columns]) if self._format in ("csv", "tsv") else b""
@@ -35,11 +33,7 @@ class Formatter:
         if self._format == "jsonl":
             return _encode_lines(results)
         if self._format == "table":
-            lines = (
-                line
-                for (_, q), result in zip(questions, results, strict=True)
-                for line in _readable(q, result)
-            )
+            lines = (line for (_, q), result in zip(questions, results, strict=True) for line in _readable(q, result))
             return "".join(printable(line) + "\n" for line in lines).encode()
         return self._delimited([row[: len(self._columns)] for result in results for row in _rows(result)])
 
@@ -55,9 +49,7 @@ class Formatter:
 def _rows(result: Result) -> list[tuple[Any, ...]]:
     """A question with nobody to show still has a row."""
     if isinstance(result, RankedAnswers):
-        return [(result.id, rank, a.id, a.user, a.score) for rank, a in enumerate(result.answers, 1)] or [
-            (result.id,)
-        ]
+        return [(result.id, rank, a.id, a.user, a.score) for rank, a in enumerate(result.answers, 1)] or [(result.id,)]
     flag = "yes" if result.no_record else None
     return [
         (result.id, rank, e.user, e.score, e.confidence, e.name, flag, e.listed_for, *_reason_cells(e))
@@ -69,12 +61,7 @@ def _reason_cells(expert: Expert) -> tuple[Any, ...]:
     if (reasons := expert.reasons) is None:
         return ()
     last = reasons.last_answered and reasons.last_answered.isoformat()
-    return (
-        reasons.topic,
-        reasons.activity,
-        last,
-        " | ".join(past.title or past.id for past in reasons.similar),
-    )
+    return (reasons.topic, reasons.activity, last, " | ".join(past.title or past.id for past in reasons.similar))
 
 
 def _readable(question: Thread, result: Result) -> Iterator[str]:

@@ -6,14 +6,7 @@ from cqa_runtime.errors import CqaError, InputError
 from cqa_runtime.files import PathLike
 from cqa_runtime.formats.dates import DateReader
 from cqa_runtime.formats.records import NO_TEXT, to_thread
-from cqa_runtime.formats.tables import (
-    HEADER_SEARCH_LINES,
-    Header,
-    cell_value,
-    find_header,
-    roles_of,
-    table_rows,
-)
+from cqa_runtime.formats.tables import HEADER_SEARCH_LINES, Header, cell_value, find_header, roles_of, table_rows
 from cqa_runtime.formats.text import PLAIN, Lines, Spelling, extension, lines_of, open_text, peek, source_name
 from cqa_runtime.formats.threads import Numbered, json_threads, opens_array
 from cqa_runtime.threads import Thread

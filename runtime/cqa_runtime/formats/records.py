@@ -95,9 +95,7 @@ def _tidy_value(name: str, value: Any, dates: DateReader) -> Any:
     if name in _LISTS:
         return to_list(value)
     if name == "answers":
-        return (
-            [_tidy(a, Answer.__struct_fields__, dates) for a in value] if isinstance(value, list) else value
-        )
+        return [_tidy(a, Answer.__struct_fields__, dates) for a in value] if isinstance(value, list) else value
     if name in ("accepted", "deleted"):
         return to_flag(value)
     if value == "":

@@ -75,9 +75,7 @@ def table_rows(header: Header, lines: Lines, source: str) -> Rows:
         except csv.Error as error:
             raise InputError(source, number, f"bad CSV ({error}); check the quotes in this row") from None
         if any(cells[width:]):
-            cause = (
-                f"{len(cells)} cells under {width} column names; quote text that holds {header.delimiter!r}"
-            )
+            cause = f"{len(cells)} cells under {width} column names; quote text that holds {header.delimiter!r}"
             raise InputError(source, number, cause)
         if any(cells) and not all(
             name == column_name(cell[:80]) for name, cell in zip(header.names, cells, strict=False)

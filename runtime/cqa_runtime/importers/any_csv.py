@@ -18,17 +18,7 @@ ROLES = {
     "tags": ("tags", "labels", "category"),
     "asker": ("asker", "askerid", "askedby", "requester", "reporter", "customer"),
     "created": ("created", "createdat", "askedat", "opened", "date"),
-    "user": (
-        "answerer",
-        "answererid",
-        "answeredby",
-        "resolvedby",
-        "solvedby",
-        "assignee",
-        "agent",
-        "expert",
-        "user",
-    ),
+    "user": ("answerer", "answererid", "answeredby", "resolvedby", "solvedby", "assignee", "agent", "expert", "user"),
     "name": ("answerername", "username", "displayname"),
     "answer": ("answer", "answertext", "reply", "resolution", "text"),
     "answer_id": ("answerid", "replyid"),
@@ -43,9 +33,7 @@ def read(paths: list[Path], spool: Spool, options: SourceOptions) -> None:
     if unknown := options.columns.keys() - ROLES.keys():
         raise CqaError(f"--column has no role {min(unknown)!r}; the roles are {', '.join(ROLES)}")
     named = {role: column_name(name) for role, name in options.columns.items()}
-    aliases = {
-        role: tuple(name for name in names if name not in named.values()) for role, names in ROLES.items()
-    }
+    aliases = {role: tuple(name for name in names if name not in named.values()) for role, names in ROLES.items()}
     aliases |= {role: (name,) for role, name in named.items()}
 
     def recognises(names: Collection[str]) -> bool:
@@ -62,9 +50,7 @@ def read(paths: list[Path], spool: Spool, options: SourceOptions) -> None:
                 f"one for who answered (user){given}. Name them as in --column title=Subject --column user=Agent"
             )
         roles, dates = roles_of(header.names, aliases), DateReader(path, options.spelling)
-        spool.notes.append(
-            f"Columns of {path}: {', '.join(f'{role}={name}' for role, name in roles.items())}."
-        )
+        spool.notes.append(f"Columns of {path}: {', '.join(f'{role}={name}' for role, name in roles.items())}.")
         met: set[str] = set()
         for line, row in rows:
             cells = {

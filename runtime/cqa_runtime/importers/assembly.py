@@ -33,9 +33,7 @@ def assemble(spool: Spool, bots: Iterable[str]) -> Iterator[Thread]:
                 kept.append(answer)
         thread.answers = kept
         yield thread
-    spool.notes.extend(
-        f"--bot {name} matches nobody." for name in sorted(identities.bots - identities.matched)
-    )
+    spool.notes.extend(f"--bot {name} matches nobody." for name in sorted(identities.bots - identities.matched))
 
 
 def _join(pieces: Pieces, spool: Spool) -> Thread | None:
@@ -50,13 +48,9 @@ def _join(pieces: Pieces, spool: Spool) -> Thread | None:
         # One at a time, so that a repeated answer with no id meets its twin.
         repeats = len(pieces.questions) > 1 and not all(answer.id for answer in pieces.answers)
         for answers in ([answer] for answer in pieces.answers) if repeats else [pieces.answers]:
-            thread = merge_thread(
-                thread if thread.answers else None, structs.replace(thread, answers=answers)
-            )
+            thread = merge_thread(thread if thread.answers else None, structs.replace(thread, answers=answers))
     except ValueError as error:
-        raise CqaError(
-            f"{error}. If the sources are different sites, import each with its own --site"
-        ) from None
+        raise CqaError(f"{error}. If the sources are different sites, import each with its own --site") from None
     spool.leave_out("questions", "a repeat", len(pieces.questions) - 1)
     spool.leave_out("answers", "a repeat", len(pieces.answers) - len(thread.answers))
     if not (thread.title or thread.body):
@@ -81,9 +75,7 @@ class _Identities:
         self.bots = {bot.casefold() for bot in bots}
         self.matched: set[str] = set()
 
-    def resolve(
-        self, site: Site, user: str | None, name: str | None
-    ) -> tuple[str | None, str | None, Standing]:
+    def resolve(self, site: Site, user: str | None, name: str | None) -> tuple[str | None, str | None, Standing]:
         """The id and name to publish. Bots and deleted accounts have neither, and no address is kept."""
         if not user:
             return None, None, "deleted"

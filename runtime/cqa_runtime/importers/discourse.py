@@ -71,11 +71,7 @@ def _add_topic(site: Site, topic: dict[str, Any]) -> None:
         elif _withdrawn(post):
             site.leave_out("answers", "hidden or deleted")
         else:
-            likes = sum(
-                action.get("count", 0)
-                for action in post.get("actions_summary") or []
-                if action["id"] == _LIKE
-            )
+            likes = sum(action.get("count", 0) for action in post.get("actions_summary") or [] if action["id"] == _LIKE)
             answer = Answer(
                 id=to_text(post["id"]),
                 user=_user(site, post),

@@ -30,22 +30,14 @@ def read(paths: list[Path], spool: Spool, options: SourceOptions) -> None:
             with record_at(path, line):
                 threads += [(line, record, _address(record)) for record in _threads_in(value)]
         if not threads:
-            raise CqaError(
-                f"{path} holds no issues or discussions; export them with at least title and comments"
-            )
+            raise CqaError(f"{path} holds no issues or discussions; export them with at least title and comments")
         places = {(address[1], address[2]) for _, _, address in threads if address}
         host, repository = min(places) if len(places) == 1 else ("github.com", "")
-        sites = {
-            name: spool.site(name, named=bool(places)) for name in {host, *(place[0] for place in places)}
-        }
+        sites = {name: spool.site(name, named=bool(places)) for name in {host, *(place[0] for place in places)}}
         for line, record, address in threads:
             with record_at(path, line):
                 number = address[4] if address else to_text(record.get("number"))
-                key = (
-                    f"{address[2] if address else repository}#{number}".lower()
-                    if number
-                    else record.get("id")
-                )
+                key = f"{address[2] if address else repository}#{number}".lower() if number else record.get("id")
                 _add_thread(sites[address[1] if address else host], key, record, address)
 
 
@@ -89,9 +81,7 @@ def _add_thread(site: Site, key: str | None, record: Record, address: re.Match[s
     site.question(key, question)
     if isinstance(listed := record.get("comments"), dict):
         site.leave_out(
-            "other",
-            "counted in a thread but not in its file",
-            max(listed.get("totalCount", 0) - len(comments), 0),
+            "other", "counted in a thread but not in its file", max(listed.get("totalCount", 0) - len(comments), 0)
         )
     chosen = (record.get("answer") or {}).get("id")
     for comment in comments:

@@ -50,9 +50,7 @@ def import_threads(
         for path in exports:
             by_format.setdefault(format or recognise(path, options), []).append(path)
     inputs = [path for paths in by_format.values() for path in paths]
-    refuse_overwrite(
-        inputs + [path.with_name("Users.xml") for path in by_format.get("stackexchange", [])], [out]
-    )
+    refuse_overwrite(inputs + [path.with_name("Users.xml") for path in by_format.get("stackexchange", [])], [out])
 
     spool = Spool()
     try:
@@ -64,9 +62,7 @@ def import_threads(
                     found.label, found.named = site, True
             return _write(spool, out, bots)
     except sqlite3.OperationalError as error:
-        raise CqaError(
-            f"the import needs temporary space about the size of the export (set TMPDIR): {error}"
-        ) from None
+        raise CqaError(f"the import needs temporary space about the size of the export (set TMPDIR): {error}") from None
 
 
 def _is_earlier_output(path: Path, source: Path, out: PathLike) -> bool:
@@ -91,8 +87,7 @@ def _write(spool: Spool, out: PathLike, bots: Iterable[str]) -> Summary:
     lacks = {
         "The sources hold no answers, which training needs; add the file that has them.": not summary.answers,
         "The questions have no dates.": tally.undated == summary.questions,
-        "The questions have no askers, so askers' own replies count as answers.": tally.anonymous
-        == summary.questions,
+        "The questions have no askers, so askers' own replies count as answers.": tally.anonymous == summary.questions,
         "The export does not name its site; if you will combine it with another site, give --site NAME.": not all(
             site.named for site in spool.sites
         ),

@@ -50,11 +50,7 @@ def _recognise_json(path: Path, options: SourceOptions) -> str:
     if {"comments", "data", "number", "nodes", "edges", "repository", "node"} & fields:
         return "github"
     if "ts" in fields:
-        raise CqaError(
-            f"{path} is one day of a Slack channel; give the whole export, which has {slack.CHANNELS}"
-        )
+        raise CqaError(f"{path} is one day of a Slack channel; give the whole export, which has {slack.CHANNELS}")
     if "answers" in fields:
         raise CqaError(f"{path} is already a threads file; give it to cqa-train")
-    raise CqaError(
-        f"{path} has neither post_stream, as a Discourse topic does, nor comments, as GitHub's exports do"
-    )
+    raise CqaError(f"{path} has neither post_stream, as a Discourse topic does, nor comments, as GitHub's exports do")

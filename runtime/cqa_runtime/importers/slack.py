@@ -39,9 +39,7 @@ def read(paths: list[Path], spool: Spool, options: SourceOptions) -> None:
             continue
         try:
             with zipfile.ZipFile(path) as archive:
-                check_unpacked(
-                    path, path.stat().st_size, sum(member.file_size for member in archive.infolist())
-                )
+                check_unpacked(path, path.stat().st_size, sum(member.file_size for member in archive.infolist()))
                 lists = [name for name in archive.namelist() if name.rpartition("/")[2] == CHANNELS]
                 root = min(lists, key=len, default=CHANNELS).removesuffix(CHANNELS)
                 _read_export(zipfile.Path(archive, root), site, options)
@@ -57,16 +55,12 @@ def _records(file: Place) -> Iterator[tuple[int, Any]]:
 
 def _read_export(root: Place, site: Site, options: SourceOptions) -> None:
     if not (root / CHANNELS).exists():
-        raise CqaError(
-            f"{root} has no {CHANNELS}, which tells a Slack export's public channels from its private ones"
-        )
+        raise CqaError(f"{root} has no {CHANNELS}, which tells a Slack export's public channels from its private ones")
     for line, user in _records(root / "users.json"):
         with record_at(root / "users.json", line):
             name = user.get("profile", {}).get("display_name") or user.get("real_name") or user.get("name")
             is_bot = user.get("is_bot") or user.get("is_app_user") or user["id"] == _BOT
-            site.person(
-                user["id"], to_text(name), "bot" if is_bot else "deleted" if user.get("deleted") else "person"
-            )
+            site.person(user["id"], to_text(name), "bot" if is_bot else "deleted" if user.get("deleted") else "person")
     channels = {}
     for listing in (CHANNELS, *(_PRIVATE_LISTS if options.private else ())):
         for line, channel in _records(root / listing):
@@ -95,11 +89,7 @@ def _add_message(site: Site, channel: str, channel_name: str, message: dict[str,
     if post == key:
         title = _TITLE.match(text)[0]  # type: ignore[index]
         body = text[len(title) :].strip()
-        site.question(
-            key, Thread(id=key, title=title, body=body, tags=[channel_name], asker=user, created=created)
-        )
+        site.question(key, Thread(id=key, title=title, body=body, tags=[channel_name], asker=user, created=created))
     else:
-        votes = sum(
-            -r["count"] if r["name"].startswith("-1") else r["count"] for r in message.get("reactions", [])
-        )
+        votes = sum(-r["count"] if r["name"].startswith("-1") else r["count"] for r in message.get("reactions", []))
         site.answer(key, Answer(id=post, user=user, text=text, votes=float(votes), created=created))

@@ -52,9 +52,7 @@ class Site:
         self._spool.add(self.number, key, _ACCEPTED, answer_id)
 
     def person(self, user: str, name: str | None, standing: Standing = "person") -> None:
-        self._spool.database.execute(
-            "REPLACE INTO people VALUES (?, ?, ?, ?)", (self.number, user, name, standing)
-        )
+        self._spool.database.execute("REPLACE INTO people VALUES (?, ?, ?, ?)", (self.number, user, name, standing))
 
 
 class Spool:
@@ -95,9 +93,7 @@ class Spool:
                     self.database.execute(
                         f"UPDATE OR REPLACE {table} SET site = ? WHERE site = ?", (first, site.number)
                     )
-        for key in self.database.execute(
-            "SELECT site, thread FROM posts GROUP BY site, thread ORDER BY min(rowid)"
-        ):
+        for key in self.database.execute("SELECT site, thread FROM posts GROUP BY site, thread ORDER BY min(rowid)"):
             lists: list[list] = [[], [], [], []]
             query = "SELECT kind, content FROM posts WHERE site = ? AND thread = ? ORDER BY rowid"
             for kind, content in self.database.execute(query, key):

@@ -40,8 +40,7 @@ def add_post(site: Site, row: Mapping[str, str], dates: DateReader) -> None:
     tags = to_list(row["Tags"]) if "Tags" in row else None
     title = row.get("Title")
     site.question(
-        post,
-        Thread(id=post, title=title, body=body, tags=tags, asker=owner, asker_name=name, created=created),
+        post, Thread(id=post, title=title, body=body, tags=tags, asker=owner, asker_name=name, created=created)
     )
     if "PostTypeId" in row:
         site.accepted(post, row.get("AcceptedAnswerId", ""))
@@ -92,9 +91,7 @@ def _read_file(path: Path, on_row: Callable[[dict[str, str]], None], options: So
     parser.feed(b"", final=True)
 
 
-def _read_archive(
-    path: Path, tables: Mapping[str, Callable[[dict[str, str]], None]], options: SourceOptions
-) -> None:
+def _read_archive(path: Path, tables: Mapping[str, Callable[[dict[str, str]], None]], options: SourceOptions) -> None:
     """Members go straight to the parser: nothing is written under the names that the archive gives."""
     import lzma
 
@@ -128,12 +125,7 @@ def _read_archive(
             if "posts.xml" not in parsers or len(parsers) < len(targets):
                 raise CqaError(f"{path} must hold exactly one Posts.xml")
             archive.extract(targets=targets, factory=Members())
-    except (
-        py7zr.exceptions.ArchiveError,
-        py7zr.exceptions.PasswordRequired,
-        lzma.LZMAError,
-        EOFError,
-    ) as error:
+    except (py7zr.exceptions.ArchiveError, py7zr.exceptions.PasswordRequired, lzma.LZMAError, EOFError) as error:
         raise CqaError(f"{path} is a damaged, cut-off or locked 7z archive: {error}") from None
     for parser in parsers.values():
         parser.feed(b"", final=True)

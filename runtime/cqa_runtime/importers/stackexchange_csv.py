@@ -11,16 +11,7 @@ from cqa_runtime.importers.spool import Spool
 from cqa_runtime.importers.stackexchange import COMMUNITY_BOT, add_post
 
 _TEXTS = ("Title", "Body", "Tags", "DisplayName", "OwnerDisplayName")
-_VALUES = (
-    "Id",
-    "PostTypeId",
-    "ParentId",
-    "AcceptedAnswerId",
-    "OwnerUserId",
-    "CreationDate",
-    "DeletionDate",
-    "Score",
-)
+_VALUES = ("Id", "PostTypeId", "ParentId", "AcceptedAnswerId", "OwnerUserId", "CreationDate", "DeletionDate", "Score")
 
 
 def recognises(names: Collection[str]) -> bool:

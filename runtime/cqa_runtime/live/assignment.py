@@ -34,9 +34,7 @@ def assign(questions: int, k: int, offer: Offer, room: Room) -> list[list[Expert
         for question, experts in zip(waiting, chosen, strict=True):
             picks[question] += experts
         if unsettled and not taken:
-            log.warning(
-                "The caps are so tight for this batch that its total score may fall short of the highest."
-            )
+            log.warning("The caps are so tight for this batch that its total score may fall short of the highest.")
         waiting = [waiting[row] for row in unsettled if len(picks[waiting[row]]) < k] if any(chosen) else []
     return [sorted(experts, key=lambda e: (-e.score, e.listed_for is None, e.user)) for experts in picks]
 
@@ -53,9 +51,7 @@ def best_flow(offers: Sequence[Sequence[Expert]], wants: Sequence[int], room: Ro
     heads = np.array([nodes.setdefault(expert.user, len(offers) + len(nodes)) for expert in flat], np.int32)
     tails = np.repeat(np.arange(len(offers), dtype=np.int32), list(map(len, offers)))
     scores = np.array([expert.score for expert in flat])
-    costs = np.rint((scores.max() - scores) * _COST_UNITS).astype(np.int64) + [
-        e.listed_for is None for e in flat
-    ]
+    costs = np.rint((scores.max() - scores) * _COST_UNITS).astype(np.int64) + [e.listed_for is None for e in flat]
     flow = min_cost_flow.SimpleMinCostFlow()
     arcs = flow.add_arcs_with_capacity_and_unit_cost(tails, heads, np.ones(len(flat), np.int64), costs)
     limits = [-len(offers) if (limit := room(user)) is None else -min(limit, len(offers)) for user in nodes]
@@ -79,9 +75,7 @@ def _deepen(
     offers: list[list[Expert]] = [[] for _ in questions]
     cut_short: set[int] = set()
     while True:
-        for row, experts in zip(
-            unsettled, offer([questions[row] for row in unsettled], depth, picks), strict=True
-        ):
+        for row, experts in zip(unsettled, offer([questions[row] for row in unsettled], depth, picks), strict=True):
             offers[row] = experts
             (cut_short.add if len(experts) >= depth else cut_short.discard)(row)
         chosen = best_flow(offers, wants, room)

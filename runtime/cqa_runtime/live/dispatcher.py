@@ -34,9 +34,7 @@ class Policy:
     cap: int | None = None  # Most questions per person in this batch.
     daily_cap: int | None = None
     preview: bool = False  # Use no daily quota.
-    skip_answered: bool | None = (
-        None  # Leave out those who have answered already. By default, when there are caps.
-    )
+    skip_answered: bool | None = None  # Leave out those who have answered already. By default, when there are caps.
     explain: bool = False
     min_confidence: float | None = None
     day: date | None = None  # For absences and daily caps. By default, today in UTC.
@@ -44,15 +42,10 @@ class Policy:
 
 class Dispatcher:
     def __init__(
-        self,
-        router: Router,
-        people: PathLike | Mapping[str, Person] | None = None,
-        ledger: PathLike = "ledger.sqlite",
+        self, router: Router, people: PathLike | Mapping[str, Person] | None = None, ledger: PathLike = "ledger.sqlite"
     ) -> None:
         self.router, self.ledger = router, Ledger(ledger)
-        self.rules = Rules(
-            router, people if isinstance(people, Mapping) else read_people(people) if people else {}
-        )
+        self.rules = Rules(router, people if isinstance(people, Mapping) else read_people(people) if people else {})
         self._personal_caps = any(person.cap is not None for person in self.rules.people.values())
         self._personal_daily_caps = any(person.daily_cap is not None for person in self.rules.people.values())
         if forgotten := Forgotten(router.model.manifest):
@@ -78,9 +71,7 @@ class Dispatcher:
     def stream(self, questions: Iterable[Numbered], policy: Policy) -> Routed:
         """Batches of numbered questions, each with its results. Under caps, the whole input is one batch."""
         if policy.min_confidence is not None and "calibration.npy" not in self.router.model:
-            raise CqaError(
-                f"{self.router.model.manifest.method} models give no confidence; use --method router"
-            )
+            raise CqaError(f"{self.router.model.manifest.method} models give no confidence; use --method router")
         day = policy.day or datetime.now(UTC).date()
         if self.skips_answered(policy):
             questions = ((number, self._without_answerers(question)) for number, question in questions)
@@ -102,9 +93,7 @@ class Dispatcher:
         users = [answer.user for answer in answers if answer.user and not answer.deleted]
         return structs.replace(question, exclude=[*(question.exclude or ()), *users]) if users else question
 
-    def _ranked(
-        self, questions: Iterable[Numbered], k: int, policy: Policy, day: date, full: set[str]
-    ) -> Routed:
+    def _ranked(self, questions: Iterable[Numbered], k: int, policy: Policy, day: date, full: set[str]) -> Routed:
         """`full` are the people who have no room left."""
         barred, least = self.rules.barred(day, policy.group), policy.min_confidence
         if full:
@@ -129,17 +118,14 @@ class Dispatcher:
                     f"caps share out one batch of at most {MOST_CAPPED_QUESTIONS:,} questions; split the input"
                 )
         keys = [_ask_key(question) for _, question in batch]
-        distinct = {key: question for key, question in zip(reversed(keys), reversed(batch), strict=True)}
+        distinct = dict(zip(reversed(keys), reversed(batch), strict=True))
         with self.ledger.held(day) if self._is_daily(policy) else nullcontext() as entries:
             # A retry gets the people it was given before, as far as they may still be asked.
             asked = {key: users for key in distinct if entries and (users := entries.asked_about(key))}
             retries = [
-                (distinct[key][0], structs.replace(distinct[key][1], candidates=users))
-                for key, users in asked.items()
+                (distinct[key][0], structs.replace(distinct[key][1], candidates=users)) for key, users in asked.items()
             ]
-            repeated = [
-                r for _, routings in self._ranked(retries, policy.top_k, policy, day, set()) for r in routings
-            ]
+            repeated = [r for _, routings in self._ranked(retries, policy.top_k, policy, day, set()) for r in routings]
             fresh = [key for key in reversed(distinct) if key not in asked]
             used = entries.used() if entries else Counter()
             shared = self._share([distinct[key] for key in fresh], policy, day, used)
@@ -149,10 +135,7 @@ class Dispatcher:
         if batch:
             yield (
                 batch,
-                [
-                    structs.replace(results[key], id=q.id or str(n))
-                    for key, (n, q) in zip(keys, batch, strict=True)
-                ],
+                [structs.replace(results[key], id=q.id or str(n)) for key, (n, q) in zip(keys, batch, strict=True)],
             )
 
     def _share(self, batch: list[Numbered], policy: Policy, day: date, used: Counter[str]) -> list[Routing]:
@@ -162,9 +145,7 @@ class Dispatcher:
         def offer(rows: list[int], depth: int, picks: list[list[Expert]]) -> list[list[Expert]]:
             taken = Counter(expert.user for experts in picks for expert in experts)
             suspects = self.router.users if room("") == 0 else []
-            full = {
-                user for user in (*suspects, *used, *self.rules.people, *taken) if room(user) == taken[user]
-            }
+            full = {user for user in (*suspects, *used, *self.rules.people, *taken) if room(user) == taken[user]}
             questions = [_excluding(batch[row], picks[row]) for row in rows]
             routings = [r for _, part in self._ranked(questions, depth, policy, day, full) for r in part]
             results.update(zip(rows, routings, strict=True))

@@ -27,16 +27,11 @@ class Entries:
         return Counter(dict(self._database.execute(query, (self._day.isoformat(),))))
 
     def asked_about(self, question: str) -> list[str]:
-        return [
-            user
-            for (user,) in self._database.execute("SELECT user FROM asks WHERE question = ?", (question,))
-        ]
+        return [user for (user,) in self._database.execute("SELECT user FROM asks WHERE question = ?", (question,))]
 
     def record(self, asks: Iterable[tuple[str, str]]) -> None:
         self._database.execute("DELETE FROM asks WHERE day < ?", ((self._day - _KEPT).isoformat(),))
-        self._database.executemany(
-            "INSERT INTO asks VALUES (?, ?, ?)", ((self._day.isoformat(), *ask) for ask in asks)
-        )
+        self._database.executemany("INSERT INTO asks VALUES (?, ?, ?)", ((self._day.isoformat(), *ask) for ask in asks))
 
 
 class Ledger:
@@ -73,7 +68,5 @@ class Ledger:
         if database.execute("SELECT 1 FROM sqlite_master").fetchone():
             raise CqaError(f"{self.path} is not a cqa ledger, so it is left alone; choose another --ledger")
         database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-        database.execute(
-            "CREATE TABLE asks (day TEXT, question TEXT, user TEXT, PRIMARY KEY (question, user))"
-        )
+        database.execute("CREATE TABLE asks (day TEXT, question TEXT, user TEXT, PRIMARY KEY (question, user))")
         database.execute("CREATE INDEX by_day ON asks (day, user)")

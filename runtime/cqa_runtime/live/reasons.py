@@ -36,9 +36,7 @@ class Explainer:
         """Fill in the reasons of every expert whom the model knows."""
         router = self._router
         encodings = router.backend.encode(router.batcher.tokens(questions))
-        for encoding, routing, activity in zip(
-            encodings, routings, self._activity(questions, routings), strict=True
-        ):
+        for encoding, routing, activity in zip(encodings, routings, self._activity(questions, routings), strict=True):
             for expert in routing.experts:
                 if expert.user not in activity:
                     continue
@@ -54,15 +52,11 @@ class Explainer:
     def _activity(self, questions: Sequence[Thread], routings: Sequence[Routing]) -> list[dict[str, float]]:
         """What each expert would score for an empty question asked at the same time."""
         router = self._router
-        named = [
-            [e.user for e in routing.experts if e.user in router.batcher.user_rows] for routing in routings
-        ]
+        named = [[e.user for e in routing.experts if e.user in router.batcher.user_rows] for routing in routings]
         if not router.model.manifest.shortlist:
             bias, rows = router.model.array("bias"), router.batcher.user_rows
             return [{user: float(bias[rows[user]]) for user in users} for users in named]
-        blanks = [
-            Thread(created=asked_at(q), candidates=users) for q, users in zip(questions, named, strict=True)
-        ]
+        blanks = [Thread(created=asked_at(q), candidates=users) for q, users in zip(questions, named, strict=True)]
         best = router.rank(router.batcher.batch(blanks), max(1, *map(len, named)))
         return [
             {router.users[row]: score for row, score in zip(rows_, scores, strict=True) if row >= 0}

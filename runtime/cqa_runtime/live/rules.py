@@ -24,14 +24,10 @@ class Rules:
         self._router = router
         forgotten = Forgotten(router.model.manifest)
         self.people = {user: person for user, person in people.items() if user not in forgotten}
-        self.unmatched = [
-            u for u, p in self.people.items() if u not in router.batcher.user_rows and not p.topics
-        ]
+        self.unmatched = [u for u, p in self.people.items() if u not in router.batcher.user_rows and not p.topics]
         if self.unmatched:
             named = ", ".join(self.unmatched[:_IDS_NAMED])
-            log.warning(
-                "%d id(s) in the people file match nobody in the model: %s", len(self.unmatched), named
-            )
+            log.warning("%d id(s) in the people file match nobody in the model: %s", len(self.unmatched), named)
         self._topics = [
             (user, topic, phrase)
             for user, person in sorted(self.people.items())
@@ -42,9 +38,7 @@ class Rules:
 
     def _barred(self, day: date, group: str | None) -> np.ndarray:
         """A flag per user of the model. Callers must not change it."""
-        if group is not None and not any(
-            group.casefold() in person.groups for person in self.people.values()
-        ):
+        if group is not None and not any(group.casefold() in person.groups for person in self.people.values()):
             raise CqaError(f"nobody in the people file is in the group {group!r}")
         barred = np.full(len(self._router.users), group is not None)
         for user, person in self.people.items():
@@ -52,9 +46,7 @@ class Rules:
                 barred[row] = not _may_be_asked(person, day, group)
         return barred
 
-    def with_listed(
-        self, question: Thread, experts: list[Expert], day: date, group: str | None
-    ) -> list[Expert]:
+    def with_listed(self, question: Thread, experts: list[Expert], day: date, group: str | None) -> list[Expert]:
         """People listed for one of the question's topics come first, level with the model's best."""
         if not self._topics:
             return experts
@@ -67,9 +59,7 @@ class Rules:
             if phrase in text and not shut_out and _may_be_asked(self.people[user], day, group):
                 name = self.people[user].name or self._router.names.get(user)
                 confidence = known[user].confidence if user in known else None
-                listed.setdefault(
-                    user, Expert(user, experts[0].score if experts else 0.0, confidence, name, topic)
-                )
+                listed.setdefault(user, Expert(user, experts[0].score if experts else 0.0, confidence, name, topic))
         return [*listed.values(), *(expert for expert in experts if expert.user not in listed)]
 
 

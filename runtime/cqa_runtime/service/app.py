@@ -44,9 +44,7 @@ class Choices(BaseModel):
     min_confidence: float | None = Field(
         None, ge=0, le=1, description="Name only people at least this likely to answer."
     )
-    skip_answered: bool | None = Field(
-        None, description="Leave out people who have answered already. On by default."
-    )
+    skip_answered: bool | None = Field(None, description="Leave out people who have answered already. On by default.")
 
 
 def create_app(job: Job, access: Access | None = None, watch_seconds: float = 1.0) -> FastAPI:
@@ -81,8 +79,7 @@ def create_app(job: Job, access: Access | None = None, watch_seconds: float = 1.
         return Response(msgspec.json.encode(routings[0]), media_type="application/json")
 
     @app.post(
-        "/route/batch",
-        openapi_extra=_documented(*({"type": "array", "items": s} for s in (_QUESTION, _ROUTING))),
+        "/route/batch", openapi_extra=_documented(*({"type": "array", "items": s} for s in (_QUESTION, _ROUTING)))
     )
     async def route_batch(request: Request, choices: Annotated[Choices, Query()]) -> Response:
         """Route an array of questions. Caps are shared out over the whole array."""
@@ -140,7 +137,5 @@ async def _json_body(request: Request, kind: type) -> Any:
 def _documented(body: Any, reply: Any) -> dict[str, Any]:
     return {
         "requestBody": {"required": True, "content": {"application/json": {"schema": body}}},
-        "responses": {
-            "200": {"description": "The experts.", "content": {"application/json": {"schema": reply}}}
-        },
+        "responses": {"200": {"description": "The experts.", "content": {"application/json": {"schema": reply}}}},
     }

@@ -57,9 +57,7 @@ class Current:
                 *sorted(Path(self._job.model).glob("[!.]*")),
                 *([Path(self._job.people)] if self._job.people else []),
             ]
-            return [
-                (file, (status := file.stat()).st_ino, status.st_mtime_ns, status.st_size) for file in files
-            ]
+            return [(file, (status := file.stat()).st_ino, status.st_mtime_ns, status.st_size) for file in files]
         except OSError as error:
             return [str(error)]
 

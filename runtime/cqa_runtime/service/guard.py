@@ -73,9 +73,7 @@ class Guard:
             _secret(headers.get(b"authorization", b"")), self._access.token.encode()
         ):
             return _error(
-                401,
-                "send the token as Authorization: Bearer TOKEN",
-                {"WWW-Authenticate": 'Basic realm="cqa"'},
+                401, "send the token as Authorization: Bearer TOKEN", {"WWW-Authenticate": 'Basic realm="cqa"'}
             )
         if int(headers.get(b"content-length", 0)) > self._access.max_body:
             return self._too_large()

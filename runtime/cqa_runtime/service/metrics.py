@@ -29,10 +29,7 @@ class Metrics:
             "cqa_model_age_days": ("Days since the model's date.", lambda: age_in_days(current) or 0),
             "cqa_model_people": ("People in the model.", lambda: len(current.dispatcher.router.users)),
             "cqa_model_reloads": ("Reloads since the start.", lambda: current.reloads),
-            "cqa_model_reload_failed": (
-                "1 if the newest files did not load.",
-                lambda: current.problem is not None,
-            ),
+            "cqa_model_reload_failed": ("1 if the newest files did not load.", lambda: current.problem is not None),
         }
         for name, (meaning, read) in gauges.items():
             Gauge(name, meaning, registry=registry).set_function(read)

@@ -36,16 +36,12 @@ class RoutingQueue:
             dispatcher, policy = self._current.dispatcher, self._waiting[0].policy
             # Under caps, a question's result depends on its batch, so each request is its own.
             together = (
-                self._waiting[:1]
-                if dispatcher.is_capped(policy)
-                else [r for r in self._waiting if r.policy == policy]
+                self._waiting[:1] if dispatcher.is_capped(policy) else [r for r in self._waiting if r.policy == policy]
             )
             taken = set(map(id, together))
             self._waiting = [request for request in self._waiting if id(request) not in taken]
             questions = [question for request in together for question in request.questions]
-            work = asyncio.get_running_loop().run_in_executor(
-                self._pool, _route, dispatcher, questions, policy
-            )
+            work = asyncio.get_running_loop().run_in_executor(self._pool, _route, dispatcher, questions, policy)
             await asyncio.wait([work])
             start = 0
             for request in together:

@@ -24,14 +24,10 @@ def serve(
     from cqa_runtime.service.app import create_app
     from cqa_runtime.service.guard import Access
 
-    app = create_app(
-        job, Access(token or None, frozenset(name.lower() for name in [host, *(allowed_hosts or [])]))
-    )
+    app = create_app(job, Access(token or None, frozenset(name.lower() for name in [host, *(allowed_hosts or [])])))
     log.info("Serving on http://%s:%d", host, port)
     # With no access log, nothing that a client sent is ever written down.
-    uvicorn.run(
-        app, host=host, port=port, access_log=False, log_level="warning", server_header=False, ws="none"
-    )
+    uvicorn.run(app, host=host, port=port, access_log=False, log_level="warning", server_header=False, ws="none")
 
 
 def _is_loopback(host: str) -> bool:

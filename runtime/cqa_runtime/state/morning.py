@@ -46,9 +46,7 @@ class Morning:
         """The faded mean of the encodings of the questions each has answered, shrunk towards zero."""
         weights = self._faded(_TOPIC_HALF_LIFE)
         weights /= np.repeat(self._sum(weights) + _TOPIC_SHRINKAGE, np.diff(self._bounds))
-        answered = sparse.csr_array(
-            (weights, self._thread, self._bounds), (len(self.people), len(self.events.asked))
-        )
+        answered = sparse.csr_array((weights, self._thread, self._bounds), (len(self.people), len(self.events.asked)))
         return answered @ self.events.encodings
 
     def features(self, topics: np.ndarray) -> np.ndarray:
@@ -69,16 +67,10 @@ class Morning:
             *(np.log(total(weights) + 0.05) for weights in activity),
             np.log(self._age[self._bounds[1:] - 1] + 0.1),
             np.log1p(self._age[self._starts]),
-            *(
-                total(faded[120] * habit) / lately
-                for habit in (np.log(delay + 0.01), np.log(rivals), rivals == 1)
-            ),
+            *(total(faded[120] * habit) / lately for habit in (np.log(delay + 0.01), np.log(rivals), rivals == 1)),
             total(faded[120] * (delay < _FRESH_DAYS)) / lately,
             *self._quality(faded[30]),
-            *(
-                np.log1p(np.bincount(askers, w, len(events.users) + 1)[self.people + 1])
-                for w in (fresh_asks, None)
-            ),
+            *(np.log1p(np.bincount(askers, w, len(events.users) + 1)[self.people + 1]) for w in (fresh_asks, None)),
             np.sqrt(np.einsum("ij,ij->i", topics, topics)),
         ]
         return np.stack(columns, axis=1, dtype=np.float32)
@@ -120,9 +112,7 @@ class Morning:
         chosen = np.flatnonzero((helped >= 0) & np.isin(helped, askers, kind="table"))
         distinct, rows = np.unique(askers, return_inverse=True)
         cells = np.searchsorted(distinct, helped[chosen]), np.searchsorted(self._starts, chosen, "right") - 1
-        counts = sparse.csr_array(
-            (self._faded(_CONTACT_HALF_LIFE, chosen), cells), (len(distinct), len(self.people))
-        )
+        counts = sparse.csr_array((self._faded(_CONTACT_HALF_LIFE, chosen), cells), (len(distinct), len(self.people)))
         return counts.log1p()[rows]
 
     def experience(self) -> np.ndarray:

@@ -21,19 +21,11 @@ def main(
     threads: ThreadsFiles,
     method: Annotated[list[str] | None, typer.Option(metavar="NAME", help=_METHODS)] = None,
     report: Report = None,
-    ranks: Annotated[
-        Path | None, typer.Option(help="Write a line per test question and method here.")
-    ] = None,
+    ranks: Annotated[Path | None, typer.Option(help="Write a line per test question and method here.")] = None,
     html: Annotated[Path | None, typer.Option(help="Write a self-contained page here.")] = None,
-    cap: Annotated[
-        list[int] | None, typer.Option(min=1, help="Daily caps to try, in place of 10, 3 and 1.")
-    ] = None,
-    dev_from: Annotated[
-        str | None, typer.Option(metavar="DATE", help="Start dev here, not 80% of the way.")
-    ] = None,
-    test_from: Annotated[
-        str | None, typer.Option(metavar="DATE", help="Start test here, not 90% of the way.")
-    ] = None,
+    cap: Annotated[list[int] | None, typer.Option(min=1, help="Daily caps to try, in place of 10, 3 and 1.")] = None,
+    dev_from: Annotated[str | None, typer.Option(metavar="DATE", help="Start dev here, not 80% of the way.")] = None,
+    test_from: Annotated[str | None, typer.Option(metavar="DATE", help="Start test here, not 90% of the way.")] = None,
     device: Device = "auto",
     seed: Seed = 0,
     epochs: Epochs = None,

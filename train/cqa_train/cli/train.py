@@ -18,10 +18,7 @@ from cqa_train.settings import read_settings
 def main(
     threads: ThreadsFiles,
     method: Annotated[
-        str,
-        typer.Option(
-            help=f"To rank people: {', '.join(ROUTERS)}. To rank answers: {', '.join(ANSWER_RANKERS)}."
-        ),
+        str, typer.Option(help=f"To rank people: {', '.join(ROUTERS)}. To rank answers: {', '.join(ANSWER_RANKERS)}.")
     ] = "router",
     out: Annotated[Path, typer.Option(help="The run folder to write.")] = Path("run"),
     until: Until = None,

@@ -34,10 +34,7 @@ def earliest_first(past: Sequence[Thread], seed: int) -> ThreadScorer:
 
 def bag_of_words(past: Sequence[Thread], seed: int) -> ThreadScorer:
     def score(thread: Thread) -> list[float]:
-        bags = [
-            Counter(question_words(thread)),
-            *(Counter(answer_words(a.text)) for a in all_answers(thread)),
-        ]
+        bags = [Counter(question_words(thread)), *(Counter(answer_words(a.text)) for a in all_answers(thread))]
         words = sorted(set().union(*bags))
         question, *answers = np.array([[bag[word] for word in words] for bag in bags], float)
         return [_cosine(question, answer) for answer in answers]
@@ -66,12 +63,9 @@ def graph_vectors(past: Sequence[Thread], seed: int) -> ThreadScorer:
     names = list(map(str, range(network.first_user + len(network.users))))
     vectors = deepwalk(network.graph, names, _SIZE, rounds=3, length=20, seed=seed)
     nobody = np.zeros(_SIZE)
-    people = {
-        user: vectors.get(str(network.first_user + row), nobody) for row, user in enumerate(network.users)
-    }
+    people = {user: vectors.get(str(network.first_user + row), nobody) for row, user in enumerate(network.users)}
     return lambda thread: [
-        _cosine(people.get(thread.asker or "", nobody), people.get(a.user or "", nobody))
-        for a in all_answers(thread)
+        _cosine(people.get(thread.asker or "", nobody), people.get(a.user or "", nobody)) for a in all_answers(thread)
     ]
 
 

@@ -18,9 +18,7 @@ from cqa_train.methods import load_method
 
 
 def unvoted(thread: Thread) -> Thread:
-    return structs.replace(
-        thread, answers=[structs.replace(a, votes=None, accepted=None) for a in thread.answers]
-    )
+    return structs.replace(thread, answers=[structs.replace(a, votes=None, accepted=None) for a in thread.answers])
 
 
 def answer_scores(run: Model, threads: Sequence[Thread]) -> list[list[float]]:
@@ -28,8 +26,7 @@ def answer_scores(run: Model, threads: Sequence[Thread]) -> list[list[float]]:
     ranker = AnswerRanker(run, network=as_network(load_method(run.manifest.method).load_ranker(run)))
     by_name = ({a.id: a.score for a in ranked.answers} for ranked in ranker.rank_many(map(unvoted, threads)))
     return [
-        [scores[name] for name, _ in named_answers(thread)]
-        for thread, scores in zip(threads, by_name, strict=True)
+        [scores[name] for name, _ in named_answers(thread)] for thread, scores in zip(threads, by_name, strict=True)
     ]
 
 
@@ -39,20 +36,12 @@ def rank_of_best(thread: Thread, scores: Sequence[float]) -> float:
 
 
 def back_test(
-    past: Sequence[Thread],
-    test: Sequence[Thread],
-    runs: Mapping[str, Model],
-    baselines: Sequence[str],
-    seed: int,
+    past: Sequence[Thread], test: Sequence[Thread], runs: Mapping[str, Model], baselines: Sequence[str], seed: int
 ) -> tuple[dict[str, Any], list[Rank]]:
     threads = [thread for thread in test if clear_best(thread)]
     if not threads:
-        raise CqaError(
-            "no test thread has at least two answers and one clear best, so there is nothing to measure"
-        )
-    scores: dict[str, Sequence[Sequence[float]]] = {
-        name: answer_scores(run, threads) for name, run in runs.items()
-    }
+        raise CqaError("no test thread has at least two answers and one clear best, so there is nothing to measure")
+    scores: dict[str, Sequence[Sequence[float]]] = {name: answer_scores(run, threads) for name, run in runs.items()}
     for name in baselines:
         scores[name] = list(map(BASELINES[name](past, seed), map(unvoted, threads)))
     ranks = {name: list(map(rank_of_best, threads, rows)) for name, rows in scores.items()}

@@ -34,17 +34,16 @@ GRID = {
     "most-answers": [Setting()],
     "most-answers-lately": [Setting(half_life=days) for days in (7, 30, 90)],
     "bm25": [Setting(*similar) for similar in _SIMILAR],
-    "bm25-recent": [
-        Setting(*s, days, power) for s, days, power in product(_SIMILAR, (30, 90, 365), (0.01, 0.25, 0.5))
-    ],
+    "bm25-recent": [Setting(*s, days, power) for s, days, power in product(_SIMILAR, (30, 90, 365), (0.01, 0.25, 0.5))],
 }
 
 
 def search_terms(thread: Thread) -> Counter[str]:
     """Words, Chinese characters and their bigrams, and tags."""
     terms = tag_terms(thread.tags)
-    for is_han, words in groupby(question_words(thread, _WORDS), lambda word: bool(_IS_HAN(word))):
-        run = "".join(words) if is_han else ""
+    for is_han, group in groupby(question_words(thread, _WORDS), lambda word: bool(_IS_HAN(word))):
+        words = list(group)
+        run = "".join(words)
         terms += [*run, *map(str.__add__, run, run[1:])] if is_han else words
     return Counter(terms)
 
@@ -58,9 +57,7 @@ class Baselines:
         answers = [(row, a) for row, thread in enumerate(threads) for a in helpful_answers(thread)]
         self._thread = np.array([row for row, _ in answers], np.int64)
         self._user = np.array([users[answer.user or ""] for _, answer in answers], np.int64)
-        seconds = np.array(
-            [answer.created.timestamp() if answer.created else np.nan for _, answer in answers]
-        )
+        seconds = np.array([answer.created.timestamp() if answer.created else np.nan for _, answer in answers])
         self._time = np.nan_to_num(np.fmax(seconds / SECONDS_PER_DAY, self._asked[self._thread]))
         # By thread and time, so that sums do not depend on the order of votes.
         order = np.lexsort((self._user, self._time, self._thread))
@@ -74,14 +71,10 @@ class Baselines:
         lengths = counts.sum(axis=1)
         damping = _K1 * (1 - _B + _B * lengths / max(lengths[:past].mean(), 1e-9))
         idf = np.log1p((past - found_in + 0.5) / (found_in + 0.5))
-        counts.data *= (
-            idf[counts.indices] * (_K1 + 1) / (counts.data + np.repeat(damping, np.diff(counts.indptr)))
-        )
+        counts.data *= idf[counts.indices] * (_K1 + 1) / (counts.data + np.repeat(damping, np.diff(counts.indptr)))
         self._index = counts.T.tocsr()
 
-    def scores(
-        self, day: TestDay, questions: Sequence[Thread], settings: Sequence[Setting]
-    ) -> Iterator[np.ndarray]:
+    def scores(self, day: TestDay, questions: Sequence[Thread], settings: Sequence[Setting]) -> Iterator[np.ndarray]:
         """[question, user] for each setting."""
         now = day.morning.timestamp() / SECONDS_PER_DAY
         known = self._time < now

@@ -50,16 +50,12 @@ def evaluate(
     past, runs = split.test.past(), {}
     with training_device(device) as target:
         for name, known in fields.items():
-            log.info(
-                "Training %s on the %d threads before %s.", name, len(past.threads), split.test.start.date()
-            )
+            log.info("Training %s on the %d threads before %s.", name, len(past.threads), split.test.start.date())
             runs[name] = fit_run(
                 past, name, {key: settings[key] for key in known if key in settings}, Options(target, seed)
             )
     if ranks_answers:
-        baselines = [
-            name for name in answer_baselines.BASELINES if name in (*answer_baselines.ALWAYS, *methods)
-        ]
+        baselines = [name for name in answer_baselines.BASELINES if name in (*answer_baselines.ALWAYS, *methods)]
         report, ranks = answers.back_test(past.threads, split.test.questions(), runs, baselines, seed)
         return report | {"test_from": split.test.start}, ranks
     models = {name: load_method(name).deploy(run) for name, run in runs.items()}
@@ -70,11 +66,7 @@ def evaluate(
 def _ranks_answers(methods: Sequence[str]) -> bool:
     for_answers, for_people = (*ANSWER_RANKERS, *answer_baselines.BASELINES), (*ROUTERS, *GRID)
     if unknown := set(methods).difference(for_answers, for_people):
-        raise CqaError(
-            f"there is no method named {min(unknown)!r}; choose from {', '.join(for_people + for_answers)}"
-        )
+        raise CqaError(f"there is no method named {min(unknown)!r}; choose from {', '.join(for_people + for_answers)}")
     if set(methods) & set(for_answers) and set(methods) & set(for_people):
-        raise CqaError(
-            "routers rank people and answer rankers rank answers, so compare them in separate runs"
-        )
+        raise CqaError("routers rank people and answer rankers rank answers, so compare them in separate runs")
     return bool(set(methods) & set(for_answers))

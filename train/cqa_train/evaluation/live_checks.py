@@ -37,16 +37,12 @@ class LiveChecks:
                     self._forecasts.append((expert.confidence, expert.user in answerers, place))
         for cap, load in self._loads.items():
             if cap is not None:
-                routings = list(
-                    dispatcher.route_many(day.questions, Policy(top_k=1, cap=cap, skip_answered=False))
-                )
+                routings = list(dispatcher.route_many(day.questions, Policy(top_k=1, cap=cap, skip_answered=False)))
             firsts = [routing.experts[0].user if routing.experts else "" for routing in routings]
             today = Counter(filter(None, firsts))
             load.update(today)
             self._peaks[cap] = max(self._peaks[cap], *today.values(), 0)
-            self._right[cap] += sum(
-                first == expert for first, expert in zip(firsts, day.experts, strict=True)
-            )
+            self._right[cap] += sum(first == expert for first, expert in zip(firsts, day.experts, strict=True))
 
     def report(self) -> dict[str, Any]:
         report: dict[str, Any] = {"load": [self._load(cap) for cap in self._loads]}
@@ -66,7 +62,5 @@ class LiveChecks:
             "people_asked": len(load),
             "busiest_three_share": sum(count for _, count in load.most_common(3)) / max(load.total(), 1),
             "most_in_a_day": self._peaks[cap],
-            "busiest": [
-                (self._names.get(user, user), count) for user, count in load.most_common(_BUSIEST_LISTED)
-            ],
+            "busiest": [(self._names.get(user, user), count) for user, count in load.most_common(_BUSIEST_LISTED)],
         }

@@ -35,18 +35,14 @@ def calibration_bins(confidence: np.ndarray, outcomes: np.ndarray) -> list[tuple
 
 
 def calibration_error(confidence: np.ndarray, outcomes: np.ndarray) -> float:
-    return sum(abs(said - seen) * size for said, seen, size in calibration_bins(confidence, outcomes)) / len(
-        confidence
-    )
+    return sum(abs(said - seen) * size for said, seen, size in calibration_bins(confidence, outcomes)) / len(confidence)
 
 
 def calibration_report(confidence: np.ndarray, outcomes: np.ndarray, places: np.ndarray) -> dict[str, object]:
     """The constant per rank is fitted on these very questions, so no constant could do better."""
     constant = (np.bincount(places, outcomes) / np.bincount(places).clip(1))[places]
     random = np.random.default_rng(0)
-    by_chance = [
-        calibration_error(confidence, random.random(len(confidence)) < confidence) for _ in range(100)
-    ]
+    by_chance = [calibration_error(confidence, random.random(len(confidence)) < confidence) for _ in range(100)]
     return {
         "error": calibration_error(confidence, outcomes),
         "error_if_perfect": float(np.mean(by_chance)),
@@ -72,8 +68,7 @@ def compare(ranks: dict[str, list[float]], baselines: Sequence[str], by: str) ->
         table[name] = {measure: float(column.mean()) for measure, column in measures.items()} | {
             "intervals": {measure: interval(column) for measure, column in measures.items()},
             "difference": {
-                measure: {"mean": float(gap.mean()), "interval": interval(gap)}
-                for measure, gap in gaps.items()
+                measure: {"mean": float(gap.mean()), "interval": interval(gap)} for measure, gap in gaps.items()
             },
         }
     return best, table

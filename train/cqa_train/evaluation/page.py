@@ -31,9 +31,7 @@ _STYLE: Any = {
 
 def render_page(report: Report) -> str:
     charts = {"accuracy": _accuracy, "over_time": _over_time, "load": _load, "calibration": _calibration}
-    drawn = {
-        name: _image(draw, report) for name, draw in charts.items() if name == "accuracy" or name in report
-    }
+    drawn = {name: _image(draw, report) for name, draw in charts.items() if name == "accuracy" or name in report}
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True)
     key, label = lead_measure(report)
     return templates.get_template("report.html").render(

@@ -38,6 +38,5 @@ class Pools:
 
     def report(self) -> dict[str, dict[str, float]]:
         return {
-            method: {name: float(np.mean(v)) for name, v in pools.items()}
-            for method, pools in self._results.items()
+            method: {name: float(np.mean(v)) for name, v in pools.items()} for method, pools in self._results.items()
         }

@@ -49,9 +49,7 @@ def posted(thread: Thread) -> datetime:
     return asked_at(thread) or UNDATED
 
 
-def split_by_time(
-    corpus: Corpus, dev_from: datetime | None = None, test_from: datetime | None = None
-) -> Split:
+def split_by_time(corpus: Corpus, dev_from: datetime | None = None, test_from: datetime | None = None) -> Split:
     """Dev and test start at 00:00 UTC on the days of the questions 80% and 90% of the way through."""
     times = list(map(posted, corpus.threads))
     if times[len(times) * 8 // 10] == UNDATED:

@@ -55,9 +55,7 @@ class _Candidates:
                 if (asker := day.threads[row].asker) in self.users:
                     allowed[self.users[asker]] = False
             right = np.array([self.users[day.experts[row] or ""] for row in rows])
-            yield _Chunk(
-                [day.threads[row] for row in rows], [day.questions[row] for row in rows], right, eligible
-            )
+            yield _Chunk([day.threads[row] for row in rows], [day.questions[row] for row in rows], right, eligible)
 
     def scores(self, router: Router, questions: Sequence[Thread]) -> np.ndarray:
         """People whom the model does not know tie for last."""
@@ -73,9 +71,7 @@ def tune_baselines(dev: Period) -> dict[str, Setting]:
     baselines = Baselines(dev, candidates.users)
     for day in progress(list(replay(dev)), "Tuning baselines on dev"):
         for chunk in candidates.chunks(day):
-            for setting, scores in zip(
-                list(totals), baselines.scores(day, chunk.questions, list(totals)), strict=True
-            ):
+            for setting, scores in zip(list(totals), baselines.scores(day, chunk.questions, list(totals)), strict=True):
                 totals[setting] += (1 / mean_ranks(scores, chunk.right, chunk.eligible)).sum()
     return {name: max(grid, key=totals.__getitem__) for name, grid in GRID.items()}
 
@@ -86,11 +82,7 @@ def back_test(
     """`models` were trained on what came before test. The first also has its load and confidence checked."""
     log.info("Choosing the baselines' settings on dev.")
     chosen, candidates = tune_baselines(split.dev), _Candidates(split.test)
-    baselines, pools, live = (
-        Baselines(split.test, candidates.users),
-        Pools(candidates.users, seed),
-        LiveChecks(caps),
-    )
+    baselines, pools, live = (Baselines(split.test, candidates.users), Pools(candidates.users, seed), LiveChecks(caps))
     routers = {name: Router(model, "cpu") for name, model in models.items()}
     updatable = [name for name, model in models.items() if can_update(model)]
     routers |= {name + FROZEN: routers[name] for name in updatable}
@@ -109,18 +101,11 @@ def back_test(
             for name, scores in zip([*routers, *chosen], tables, strict=True):
                 pools.add(name, scores, chunk.right)
                 found = zip(
-                    chunk.threads,
-                    chunk.right,
-                    mean_ranks(scores, chunk.right, chunk.eligible).tolist(),
-                    strict=True,
+                    chunk.threads, chunk.right, mean_ranks(scores, chunk.right, chunk.eligible).tolist(), strict=True
                 )
-                ranks += [
-                    Rank(thread.id or "", name, candidates.names[user], rank) for thread, user, rank in found
-                ]
+                ranks += [Rank(thread.id or "", name, candidates.names[user], rank) for thread, user, rank in found]
     if not days:
-        raise CqaError(
-            "no test question's best answerer had answered before its day, so there is nothing to measure"
-        )
+        raise CqaError("no test question's best answerer had answered before its day, so there is nothing to measure")
     by_method: dict[str, list[float]] = defaultdict(list)
     for rank in ranks:
         by_method[rank.method].append(rank.rank)

@@ -16,12 +16,11 @@ def lead_measure(report: dict[str, Any]) -> tuple[str, str]:
 
 def report_lines(report: dict[str, Any]) -> Iterator[str]:
     key, label = lead_measure(report)
-    reason = (
-        "their best answerer was no candidate" if report["task"] == "experts" else "no answer is clearly best"
-    )
-    yield f"{report['questions']} test questions from {report['test_from']:%Y-%m-%d}; {report['left_out']} left out, as {reason}."
+    reason = "their best answerer was no candidate" if report["task"] == "experts" else "no answer is clearly best"
+    yield "{questions} test questions from {test_from:%Y-%m-%d}; {left_out} left out, as {}.".format(reason, **report)
     yield ""
-    yield f"{'method':<21}{'MRR':>6}{'Top-1':>7}{'Hit@10':>8}  {label + ', 95%':<16}{label} less {report['best_baseline']}'s, 95%"
+    measures = f"{'method':<21}{'MRR':>6}{'Top-1':>7}{'Hit@10':>8}"
+    yield f"{measures}  {label + ', 95%':<16}{label} less {report['best_baseline']}'s, 95%"
     for name, row in method_rows(report).items():
         gap = row["difference"][key]
         difference = (
@@ -48,6 +47,6 @@ def report_lines(report: dict[str, Any]) -> Iterator[str]:
         )
     for name, row in report.get("calibration", {}).items():
         yield (
-            f"Confidence, {'rank 1' if name == 'rank1' else 'top 10'}: calibration error {row['error']:.3f} (chance alone gives "
-            f"{row['error_if_perfect']:.3f}); Brier {row['brier']:.4f}, against {row['brier_of_constant']:.4f} for a constant per rank."
-        )
+            "Confidence, {}: calibration error {error:.3f} (chance alone gives {error_if_perfect:.3f}); "
+            "Brier {brier:.4f}, against {brier_of_constant:.4f} for a constant per rank."
+        ).format("rank 1" if name == "rank1" else "top 10", **row)

@@ -36,9 +36,7 @@ def fragile_topics(threads: Sequence[Thread]) -> list[dict[str, Any]]:
         for topic in topics:
             helpers[topic].update(answers.keys())
     rows = []
-    for topic in sorted(
-        (topic for topic in asked if asked[topic] >= _FEWEST_QUESTIONS), key=lambda t: (-asked[t], t)
-    ):
+    for topic in sorted((topic for topic in asked if asked[topic] >= _FEWEST_QUESTIONS), key=lambda t: (-asked[t], t)):
         active = sum(last_seen[user] > end - _ACTIVE for user in helpers[topic])
         main, count = max(helpers[topic].items(), key=lambda item: item[1], default=("", 0))
         share = count / max(helpers[topic].total(), 1)

@@ -16,7 +16,5 @@ ANSWER_RANKERS = ("answers", "q-a-cnn", "crmnl")
 
 def load_method(name: str) -> ModuleType:
     if name not in ROUTERS + ANSWER_RANKERS:
-        raise CqaError(
-            f"there is no method named {name!r}; choose from {', '.join(ROUTERS + ANSWER_RANKERS)}"
-        )
+        raise CqaError(f"there is no method named {name!r}; choose from {', '.join(ROUTERS + ANSWER_RANKERS)}")
     return import_module(f"{__name__}.{name.replace('-', '_')}")

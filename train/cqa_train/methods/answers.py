@@ -59,9 +59,7 @@ class Ranker(nn.Module):
     def forward(self, answer_features: Tensor, answer_tokens: Tensor) -> Tensor:
         present = answer_tokens != PADDING
         meaning = unit_rows(functional.embedding(answer_tokens, self.vectors).sum(1))
-        inputs = torch.cat(
-            [((answer_features - self.centre) * self.inverse_spread).clamp(-5, 5), 3 * meaning], 1
-        )
+        inputs = torch.cat([((answer_features - self.centre) * self.inverse_spread).clamp(-5, 5), 3 * meaning], 1)
         wording = (functional.embedding(answer_tokens, self.words)[..., 0] * present).sum(1)
         return (self.direct(inputs) + self.deep(inputs))[:, 0] + 3 * wording / (present.sum(1) + 5).sqrt()
 
@@ -69,9 +67,9 @@ class Ranker(nn.Module):
 def pair_logistic(scores: Tensor, votes: Tensor) -> Tensor:
     """For each thread, the mean of log(1 + exp(worse's score - better's score)) over its pairs."""
     pairs = ordered_pairs(votes)
-    return (functional.softplus(scores[:, None, :] - scores[:, :, None]) * pairs).sum((1, 2)) / pairs.sum(
-        (1, 2)
-    ).clamp(min=1)
+    return (functional.softplus(scores[:, None, :] - scores[:, :, None]) * pairs).sum((1, 2)) / pairs.sum((1, 2)).clamp(
+        min=1
+    )
 
 
 class _Threads(AnswerTask):
@@ -84,9 +82,7 @@ class _Threads(AnswerTask):
 
     def dev_score(self) -> float | None:
         dev = torch.arange(self.examples, len(self.votes), device=self.votes.device)
-        losses = (
-            pair_logistic(self.scores(batch), self.votes[batch]).sum() for batch in dev.split(_DEV_BATCH)
-        )
+        losses = (pair_logistic(self.scores(batch), self.votes[batch]).sum() for batch in dev.split(_DEV_BATCH))
         return -float(sum(losses)) / len(dev) if len(dev) else None
 
 
@@ -100,7 +96,7 @@ def fit_method(corpus: Corpus, settings: Settings, options: Options) -> Model:
     inputs = feature_inputs(
         train + dev, vocabulary, AnswerFeatures(vocabulary, idf, vectors, history, settings.max_tokens)
     )
-    ranker = Ranker(*vectors.shape, settings.units, settings.dropout)
+    ranker = Ranker(len(vectors), settings.word_dimensions, settings.units, settings.dropout)
     ranker.vectors = torch.from_numpy(vectors)
     ranker.centre, ranker.inverse_spread = standardiser(inputs["answer_features"])
     task = _Threads(ranker, inputs, answer_rows(train + dev), len(train), margin=0, worth=_worth)
@@ -113,7 +109,8 @@ def fit_method(corpus: Corpus, settings: Settings, options: Options) -> Model:
 
 def load_ranker(run: Model) -> nn.Module:
     weights = run.arrays("ranker.")
-    return with_weights(Ranker(*weights["vectors"].shape, run.manifest.settings["units"]), weights)
+    words, size = weights["vectors"].shape
+    return with_weights(Ranker(words, size, run.manifest.settings["units"]), weights)
 
 
 def _worth(answer: Answer) -> float:

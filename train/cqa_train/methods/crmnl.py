@@ -55,9 +55,7 @@ class Crmnl(nn.Module):
     def forward(
         self, question_tokens: Tensor, answer_tokens: Tensor, answer_thread: Tensor, asker_context: Tensor
     ) -> Tensor:
-        questions = unit_rows(
-            self.join(torch.cat([self.read(self.q_lstm, question_tokens), asker_context], 1))
-        )
+        questions = unit_rows(self.join(torch.cat([self.read(self.q_lstm, question_tokens), asker_context], 1)))
         return (questions[answer_thread] * unit_rows(self.read(self.a_lstm, answer_tokens))).sum(1)
 
 
@@ -90,21 +88,17 @@ class Windows(AnswerTask):
 def draw_windows(
     network: Network, settings: Settings, seed: int
 ) -> tuple[list[list[tuple[int, Answer]]], list[list[int]]]:
-    """Of each window that holds a better and a worse answer to its question: those answers, and its users from 1."""
+    """Of each window with a better and a worse answer to its question: those answers, and its users from 1."""
     random, centres = np.random.default_rng(seed), np.tile(np.arange(network.first_answer), settings.walks)
     sides = [network.graph.walks(centres, max(settings.window // 2, 1) + 1, random)[:, 1:] for _ in range(2)]
     groups, users = [], []
     for centre, window in zip(centres.tolist(), np.hstack(sides).tolist(), strict=True):
         nodes = sorted(set(window))
-        rows = [
-            node - network.first_answer for node in nodes if network.first_answer <= node < network.first_user
-        ]
+        rows = [node - network.first_answer for node in nodes if network.first_answer <= node < network.first_user]
         own = [(row, network.answers[row][1]) for row in rows if network.answers[row][0] == centre]
         if len({votes_of(answer) for _, answer in own}) > 1:
             groups.append(own)
-            users.append(
-                [node - network.first_user + 1 for node in nodes if node >= network.first_user] or [0]
-            )
+            users.append([node - network.first_user + 1 for node in nodes if node >= network.first_user] or [0])
     return groups, users
 
 
@@ -112,25 +106,19 @@ def fit_method(corpus: Corpus, settings: Settings, options: Options) -> Model:
     train, dev = split_paired(corpus, all_answers, WHO)
     vocabulary, words = word_table(corpus.threads, settings, options.seed)
     social = Social(
-        corpus.threads if settings.social else [],
-        settings.users if settings.social else None,
-        settings.max_tokens,
+        corpus.threads if settings.social else [], settings.users if settings.social else None, settings.max_tokens
     )
     network = Network(train, social.follows)
     windows, window_users = draw_windows(network, settings, options.seed)
     if not windows:
-        raise CqaError(
-            "no window of a walk holds a better and a worse answer to one question; raise the walks setting"
-        )
-    ranker = Crmnl(*words.shape, settings.dimensions)
+        raise CqaError("no window of a walk holds a better and a worse answer to one question; raise the walks setting")
+    ranker = Crmnl(len(words), settings.word_dimensions, settings.dimensions)
     ranker.embedding.weight.data.copy_(torch.from_numpy(words))
     inputs = text_inputs(train + dev, vocabulary, settings.max_tokens)
     inputs["asker_tokens"] = vocabulary.matrix(
         [social.text(t.asker, social.moment(t)) if settings.social else [] for t in train + dev]
     )
-    task = Windows(
-        ranker, inputs, windows + answer_rows(train + dev)[len(train) :], len(windows), settings.margin
-    )
+    task = Windows(ranker, inputs, windows + answer_rows(train + dev)[len(train) :], len(windows), settings.margin)
     task.user_weight = settings.user_weight * settings.social
     task.hold(
         window_users=padded(window_users, 0, np.int64),
@@ -139,16 +127,15 @@ def fit_method(corpus: Corpus, settings: Settings, options: Options) -> Model:
     manifest = Manifest(method="crmnl", task="answers", training=fit(task, settings, options, "crmnl"))
     contexts = _contexts(ranker, vocabulary.matrix(list(map(social.text, social.authors))))
     parts = array_parts(weights_of(task) | {"contexts": contexts})
-    return Model(
-        manifest, parts | {"vocabulary.json": vocabulary.words, "user_ids.json": social.authors}
-    ).with_history(corpus.history())
+    return Model(manifest, parts | {"vocabulary.json": vocabulary.words, "user_ids.json": social.authors}).with_history(
+        corpus.history()
+    )
 
 
 def load_ranker(run: Model) -> nn.Module:
     weights = run.arrays("ranker.")
-    return with_weights(
-        Crmnl(*weights["embedding.weight"].shape, run.manifest.settings["dimensions"]), weights
-    )
+    words, size = weights["embedding.weight"].shape
+    return with_weights(Crmnl(words, size, run.manifest.settings["dimensions"]), weights)
 
 
 @torch.no_grad()

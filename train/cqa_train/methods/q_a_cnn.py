@@ -37,19 +37,15 @@ def fit_method(corpus: Corpus, settings: CnnSettings, options: Options) -> Model
     train, dev = split_paired(corpus, all_answers, WHO)
     vocabulary, words = word_table(corpus.threads, settings, options.seed)
     inputs = text_inputs(train + dev, vocabulary, settings.max_tokens)
-    task = AnswerTask(
-        build_ranker(words, settings), inputs, answer_rows(train + dev), len(train), settings.margin
-    )
+    task = AnswerTask(build_ranker(words, settings), inputs, answer_rows(train + dev), len(train), settings.margin)
     task.mixed_precision = True
     manifest = Manifest(method="q-a-cnn", task="answers", training=fit(task, settings, options, "q-a-cnn"))
     weights = {name: array for name, array in weights_of(task).items() if "answers.embedding" not in name}
-    return Model(manifest, array_parts(weights) | {"vocabulary.json": vocabulary.words}).with_history(
-        corpus.history()
-    )
+    return Model(manifest, array_parts(weights) | {"vocabulary.json": vocabulary.words}).with_history(corpus.history())
 
 
 def load_ranker(run: Model) -> nn.Module:
     settings, weights = build_settings(CnnSettings, run.manifest.settings), run.arrays("ranker.")
     weights["answers.embedding.weight"] = table = weights["questions.embedding.weight"]
-    shape = *table.shape, settings.regions, settings.filters, settings.dimensions
+    shape = len(table), settings.word_dimensions, settings.regions, settings.filters, settings.dimensions
     return with_weights(QaCnn(CnnEncoder(*shape), CnnEncoder(*shape)), weights)

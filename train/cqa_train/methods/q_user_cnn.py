@@ -18,16 +18,7 @@ from cqa_runtime.vocabulary import Vocabulary
 from cqa_train.cnn import CnnSettings, TrainingCnn
 from cqa_train.corpus import Corpus
 from cqa_train.loop import Options, Task, fit, weights_of
-from cqa_train.pairs import (
-    ordered_pairs,
-    padded,
-    pair_accuracy,
-    pair_hinge,
-    split_paired,
-    spread,
-    trim,
-    votes_of,
-)
+from cqa_train.pairs import ordered_pairs, padded, pair_accuracy, pair_hinge, split_paired, spread, trim, votes_of
 from cqa_train.settings import Count
 from cqa_train.vectors.files import read_vectors, starting_table, write_vectors
 from cqa_train.vectors.walks import Graph, deepwalk
@@ -80,9 +71,7 @@ class QUserCnn(Task):
 
 def contenders(thread: Thread) -> list[Answer]:
     """Each helper's best answer."""
-    return spread(
-        list({answer.user: answer for answer in sorted(helpful_answers(thread), key=votes_of)}.values())
-    )
+    return spread(list({answer.user: answer for answer in sorted(helpful_answers(thread), key=votes_of)}.values()))
 
 
 def build_task(corpus: Corpus, settings: Settings, seed: int) -> tuple[QUserCnn, Vocabulary, list[str]]:
@@ -105,9 +94,7 @@ def build_task(corpus: Corpus, settings: Settings, seed: int) -> tuple[QUserCnn,
 
 def fit_method(corpus: Corpus, settings: Settings, options: Options) -> Model:
     task, vocabulary, users = build_task(corpus, settings, options.seed)
-    manifest = Manifest(
-        method="q-user-cnn", encoder="cnn", training=fit(task, settings, options, "q-user-cnn")
-    )
+    manifest = Manifest(method="q-user-cnn", encoder="cnn", training=fit(task, settings, options, "q-user-cnn"))
     parts = array_parts(weights_of(task)) | {"vocabulary.json": vocabulary.words, "user_ids.json": users}
     return Model(manifest, parts).with_history(corpus.history())
 

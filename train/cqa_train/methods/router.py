@@ -44,9 +44,7 @@ def fit_method(corpus: Corpus, settings: Settings, options: Options) -> Model:
     settled = [without_fresh_votes(thread, corpus.date) for thread in threads] if corpus.date else threads
     events = replayable_events(settled, embedding)
     if corpus.date and not events.dated:
-        log.warning(
-            "These threads span too few days to replay: training uses their order, and no time features."
-        )
+        log.warning("These threads span too few days to replay: training uses their order, and no time features.")
     key_arrays = _key_arrays(events, channels, idf, settings)
     events.context[key_arrays["weights"][len(idf) :][events.context] == 0] = keys.NO_KEY
     days = training_days(events, embedding, channels, settings, options.seed)
@@ -77,8 +75,7 @@ def reference(run: Model, questions: Sequence[Thread]) -> np.ndarray:
     features = torch.from_numpy(morning.features(topics))
     contacts = torch.from_numpy(morning.contacts(batch.askers).toarray())
     scores = (
-        first(encodings, torch.from_numpy(topics), features, contacts)
-        - first.person_terms(features)[0].logsumexp(0)
+        first(encodings, torch.from_numpy(topics), features, contacts) - first.person_terms(features)[0].logsumexp(0)
     ).numpy()
     excluded = np.isinf(batch.adjustments.values)
     scores[batch.adjustments.rows[excluded], batch.adjustments.users[excluded]] = -np.inf
@@ -90,14 +87,7 @@ def reference(run: Model, questions: Sequence[Thread]) -> np.ndarray:
     )
     unlabelled = sparse.csr_array((len(scores), len(morning.events.users)))
     day = Day(
-        morning.day,
-        False,
-        np.arange(len(scores)),
-        terms,
-        encodings.numpy(),
-        batch.context,
-        batch.askers,
-        unlabelled,
+        morning.day, False, np.arange(len(scores)), terms, encodings.numpy(), batch.context, batch.askers, unlabelled
     )
     lists = describe(day, morning, features.numpy(), best, run.arrays("keys."))
     people = first.standard(torch.from_numpy(lists.people[lists.rows]))
@@ -105,14 +95,10 @@ def reference(run: Model, questions: Sequence[Thread]) -> np.ndarray:
     return best._replace(scores=reranked).by_user(scores.shape[1])
 
 
-def _key_arrays(
-    events: Events, channels: np.ndarray, idf: np.ndarray, settings: Settings
-) -> dict[str, np.ndarray]:
+def _key_arrays(events: Events, channels: np.ndarray, idf: np.ndarray, settings: Settings) -> dict[str, np.ndarray]:
     """Each key's channel, its weight within a question, and the share of answers that have it."""
     totals = events.keys.sum(axis=0)[: len(channels)]
-    weights = np.concatenate(
-        [np.where(channels[: len(idf)] == keys.TAG, idf > 0, idf), totals[len(idf) :] > 0]
-    )
+    weights = np.concatenate([np.where(channels[: len(idf)] == keys.TAG, idf > 0, idf), totals[len(idf) :] > 0])
     for signal in settings.without:
         weights[np.isin(channels, _CONTEXT_SIGNALS.get(signal, []))] = 0
     shares = (totals + 1) / (len(events.time) + 1)

@@ -32,10 +32,7 @@ def rising_curve(scores: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
     knots = np.array([bends[0] - _REACH, bends[0], bends[1] + 1e-3, bends[1] + _REACH])
 
     def terms(values: np.ndarray) -> np.ndarray:
-        spans = [
-            values.clip(low, high) - bends[0].clip(low, high)
-            for low, high in zip(knots, knots[1:], strict=False)
-        ]
+        spans = [values.clip(low, high) - bends[0].clip(low, high) for low, high in zip(knots, knots[1:], strict=False)]
         return np.stack([np.ones_like(values), *spans], axis=1)
 
     design, prior = terms(scores), np.array([bends[0], 1, 1, 1])

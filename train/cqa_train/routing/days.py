@@ -51,9 +51,7 @@ def training_days(
 ) -> list[Day]:
     """The latest days, oldest first. The last tenth of their questions are dev."""
     if not len(events.time):
-        raise CqaError(
-            "no question has an answer by someone other than its asker, so there is nobody to route to"
-        )
+        raise CqaError("no question has an answer by someone other than its asker, so there is nobody to route to")
     mornings = np.floor(events.asked)
     usable = np.flatnonzero(mornings > events.time.min())
     usable = usable[np.argsort(mornings[usable], kind="stable")]
@@ -79,12 +77,8 @@ def training_days(
     return days
 
 
-def each_morning(
-    events: Events, days: list[Day], work: Callable[[Day, Morning], T], title: str
-) -> Iterator[T]:
-    return in_background(
-        lambda day: work(day, Morning(events, day.number)), progress(days, title), usable_cpus()
-    )
+def each_morning(events: Events, days: list[Day], work: Callable[[Day, Morning], T], title: str) -> Iterator[T]:
+    return in_background(lambda day: work(day, Morning(events, day.number)), progress(days, title), usable_cpus())
 
 
 def places_among(people: np.ndarray, users: np.ndarray) -> np.ndarray:
@@ -96,11 +90,7 @@ def places_among(people: np.ndarray, users: np.ndarray) -> np.ndarray:
 def _labels(events: Events, settings: Settings) -> sparse.csr_array:
     shape = len(events.asked), len(events.users)
     # A little above zero, so that other answerers are still known to have answered.
-    answered = sparse.csr_array(
-        (np.ones(len(events.user), np.float32), (events.thread, events.user)), shape
-    ).sign()
+    answered = sparse.csr_array((np.ones(len(events.user), np.float32), (events.thread, events.user)), shape).sign()
     best = np.isinf(events.beaten)
-    winners = sparse.csr_array(
-        (np.ones(best.sum(), np.float32), (events.thread[best], events.user[best])), shape
-    )
+    winners = sparse.csr_array((np.ones(best.sum(), np.float32), (events.thread[best], events.user[best])), shape)
     return (answered * np.clip(settings.other_answerers, 1e-6, 0.999)).maximum(winners).astype(np.float32)

@@ -12,12 +12,14 @@ from cqa_runtime.errors import CqaError
 from cqa_runtime.state.events import Events
 from cqa_runtime.state.morning import FEATURE_GROUPS, Morning
 from cqa_train.loop import Options, Task, fit
-from cqa_train.ranking import IMPOSSIBLE, listwise_loss, standardiser
+from cqa_train.ranking import IMPOSSIBLE, listwise_loss, standardiser, with_enough_steps
 from cqa_train.routing.days import Day, each_morning, places_among
 from cqa_train.routing.settings import Settings
 
 FEATURES = sum(FEATURE_GROUPS.values())
 _UNITS = 32
+# Over the whole training set, so a small community's topics are mixed less than a large one's.
+_MIXING_PENALTY = 20.0
 # The softmax takes the busiest people, and a sample of the rest that stands for all of them.
 _BUSIEST, _SAMPLED = 256, 192
 _QUESTIONS_PER_BLOCK = 32
@@ -74,9 +76,7 @@ class _Days(Task):
         self.network = FirstStage(settings.dimensions)
         self.examples, self.blocks = len(train), len(train) + len(dev)
         self.hold(**{name: np.stack([getattr(b, name) for b in train + dev]) for name in _Block._fields})
-        busiest = np.concatenate(
-            [block.features[:_BUSIEST][block.features[:_BUSIEST].any(1)] for block in train[::4]]
-        )
+        busiest = np.concatenate([block.features[:_BUSIEST][block.features[:_BUSIEST].any(1)] for block in train[::4]])
         self.network.centre, self.network.inverse_spread = standardiser(busiest)
         if "quality" in settings.without:
             first = sum(list(FEATURE_GROUPS.values())[: list(FEATURE_GROUPS).index("quality")])
@@ -85,16 +85,16 @@ class _Days(Task):
 
     def forward(self, batch: Tensor) -> Tensor:
         *inputs, offsets, labels = (self.get_buffer(name)[batch].float() for name in _Block._fields)
-        return listwise_loss(self.network(*inputs) + offsets, labels).sum(1).mean() / self.weight_per_block
+        loss = listwise_loss(self.network(*inputs) + offsets, labels).sum(1).mean() / self.weight_per_block
+        penalty = _MIXING_PENALTY * self.network.mixing.square().sum() / (self.weight_per_block * self.examples)
+        return loss + penalty * self.training
 
     def dev_score(self) -> float | None:
         dev = torch.arange(self.examples, self.blocks, device=self.network.gain.device)
         return -sum(float(self(part)) * len(part) for part in dev.split(16)) / len(dev) if len(dev) else None
 
 
-def fit_first_stage(
-    events: Events, days: list[Day], settings: Settings, options: Options
-) -> tuple[FirstStage, dict]:
+def fit_first_stage(events: Events, days: list[Day], settings: Settings, options: Options) -> tuple[FirstStage, dict]:
     height = int(min(_QUESTIONS_PER_BLOCK, np.percentile([len(day.threads) for day in days], 80)))
     width = min(_BUSIEST + _SAMPLED, len(events.users))
     train: list[_Block] = []
@@ -107,14 +107,12 @@ def fit_first_stage(
         (dev if day.is_dev else train).extend(blocks)
     if not train:
         raise CqaError(
-            "nobody answers again on a later day, so there is nothing to learn from yet; the router needs a longer history"
+            "nobody answers again on a later day, so the router needs a longer history to learn from"
         )
     task = _Days(train, dev, settings)
     del train[:], dev[:]
-    schedule = structs.replace(
-        settings, batch_size=settings.days_per_batch, epochs=min(settings.epochs, 5), rate_decay=0.5
-    )
-    return task.network, fit(task, schedule, options, "first-stage")
+    schedule = structs.replace(settings, batch_size=settings.days_per_batch, epochs=min(settings.epochs, 5))
+    return task.network, fit(task, with_enough_steps(schedule, task.examples), options, "first-stage")
 
 
 def _blocks(day: Day, morning: Morning, shape: tuple[int, int], seed: int) -> list[_Block]:

@@ -15,7 +15,7 @@ from cqa_runtime.state.morning import Morning
 from cqa_runtime.state.snapshot import Weights, formula_arrays, pack_counts
 from cqa_train.loop import Options, Task, fit, weights_of
 from cqa_train.pairs import padded
-from cqa_train.ranking import IMPOSSIBLE, listwise_loss, standardiser
+from cqa_train.ranking import IMPOSSIBLE, listwise_loss, standardiser, with_enough_steps
 from cqa_train.routing.days import Day, each_morning, places_among
 from cqa_train.routing.first_stage import FEATURES, FirstStage
 from cqa_train.routing.settings import Settings
@@ -50,9 +50,7 @@ class SecondStage(nn.Module):
     def forward(self, pairs: Tensor, people: Tensor, context: Tensor) -> Tensor:
         """[question, place] scores. `people` are standardised as in the first stage."""
         shared = (functional.embedding(context.clamp(min=0), self.context) * (context >= 0)[..., None]).sum(1)
-        hidden = (
-            self.pair((pairs - self.centre) * self.inverse_spread) + self.person(people) + shared[:, None]
-        )
+        hidden = self.pair((pairs - self.centre) * self.inverse_spread) + self.person(people) + shared[:, None]
         return hidden.clamp(min=self.floors) @ self.output
 
 
@@ -69,13 +67,9 @@ class Reranking(Task):
         super().__init__()
         self.network, self.examples = SecondStage(settings.units), examples
         offsets = np.cumsum([0, *(len(day.people) for day in days)])
-        rows = np.concatenate(
-            [np.where(d.rows < 0, NOBODY, d.rows + at) for d, at in zip(days, offsets, strict=False)]
-        )
+        rows = np.concatenate([np.where(d.rows < 0, NOBODY, d.rows + at) for d, at in zip(days, offsets, strict=False)])
         people = first.standard(torch.from_numpy(np.concatenate([day.people for day in days])))
-        context, labels = (
-            np.concatenate([getattr(day, name) for day in days]) for name in ("context", "labels")
-        )
+        context, labels = (np.concatenate([getattr(day, name) for day in days]) for name in ("context", "labels"))
         # Filled as the days are let go, so that the features are never held twice.
         pairs, start = np.empty((*rows.shape, PAIR_FEATURES), np.float16), 0
         while days:
@@ -95,9 +89,7 @@ class Reranking(Task):
     def forward(self, batch: Tensor) -> Tensor:
         """The pointwise term makes scores comparable from question to question, which calibration needs."""
         scores, labels = self.scores(batch), self.get_buffer("labels")[batch]
-        pointwise = functional.binary_cross_entropy_with_logits(
-            scores, (labels > 0).float(), reduction="none"
-        )
+        pointwise = functional.binary_cross_entropy_with_logits(scores, (labels > 0).float(), reduction="none")
         return (listwise_loss(scores, labels) + _POINTWISE_WEIGHT * pointwise.sum(1)).mean()
 
     def dev_batches(self) -> tuple[Tensor, ...]:
@@ -106,20 +98,11 @@ class Reranking(Task):
 
     def dev_score(self) -> float | None:
         sizes = [len(batch) for batch in self.dev_batches()]
-        return (
-            -float(np.average([float(self(b)) for b in self.dev_batches()], weights=sizes))
-            if sum(sizes)
-            else None
-        )
+        return -float(np.average([float(self(b)) for b in self.dev_batches()], weights=sizes)) if sum(sizes) else None
 
 
 def fit_second_stage(
-    events: Events,
-    days: list[Day],
-    first: FirstStage,
-    key_arrays: Weights,
-    settings: Settings,
-    options: Options,
+    events: Events, days: list[Day], first: FirstStage, key_arrays: Weights, settings: Settings, options: Options
 ) -> tuple[Reranking, dict]:
     weights = weights_of(first)
 
@@ -136,7 +119,7 @@ def fit_second_stage(
     task = Reranking(lists, sum(len(day.threads) for day in days if not day.is_dev), first, settings)
     if "second-stage" in settings.without:
         return task, {}
-    return task, fit(task, settings, options, "second-stage")
+    return task, fit(task, with_enough_steps(settings, task.examples), options, "second-stage")
 
 
 def describe(day: Day, morning: Morning, features: np.ndarray, best: TopK, key_arrays: Weights) -> Shortlists:
@@ -145,16 +128,12 @@ def describe(day: Day, morning: Morning, features: np.ndarray, best: TopK, key_a
     rows = np.where(best.users == NOBODY, NOBODY, np.searchsorted(listed, best.users)).astype(np.int32)
     tokens = padded(np.split(day.terms.indices, day.terms.indptr[1:-1]), 0, np.int32)
     channels, weights = key_arrays["channels"], key_arrays["weights"]
-    asked = weigh_keys(
-        key_rows(tokens, day.context, day.askers, day.terms.shape[1], len(channels)), channels, weights
-    )
+    asked = weigh_keys(key_rows(tokens, day.context, day.askers, day.terms.shape[1], len(channels)), channels, weights)
     wanted, renumbered = np.unique(asked.rows, return_inverse=True)
     counts = pack_counts(morning.counts(key_arrays["shares"], listed, wanted))
     tables = Tables(**counts, slots=np.arange(len(listed), dtype=np.int32), volumes=morning.volumes()[listed])
     pairs = pair_features(tables, asked._replace(rows=renumbered.astype(np.int32)), rows, best.scores)
-    labels = np.take_along_axis(day.labels[:, morning.people[listed]].toarray(), rows, axis=1) * (
-        rows != NOBODY
-    )
+    labels = np.take_along_axis(day.labels[:, morning.people[listed]].toarray(), rows, axis=1) * (rows != NOBODY)
     return Shortlists(pairs, features[listed], rows, day.context, labels)
 
 
@@ -165,9 +144,7 @@ def _shortlist(day: Day, morning: Morning, formula: Weights, contact: np.ndarray
     for first in range(0, len(askers), _QUESTIONS_PER_PRODUCT):
         rows = slice(first, first + _QUESTIONS_PER_PRODUCT)
         scores = (
-            (day.encodings[rows] @ formula["users"].T) * formula["scale"]
-            + formula["bias"]
-            + contacts[rows].toarray()
+            (day.encodings[rows] @ formula["users"].T) * formula["scale"] + formula["bias"] + contacts[rows].toarray()
         )
         known = np.flatnonzero(askers[rows] >= 0)
         scores[known, askers[rows][known]] = -np.inf

@@ -25,7 +25,7 @@ class Settings(Schedule, kw_only=True, frozen=True):
     tag_weight: NonNegative = 2.0
     max_questions: Count = 60_000  # The latest are learned from. All threads count towards user state.
     max_days: Count = 1500
-    days_per_batch: Count = 4
+    days_per_batch: Count = 8
     shortlist: Count = 64
     units: Annotated[int, msgspec.Meta(ge=48, multiple_of=48)] = 48
     other_answerers: NonNegative = 0.5  # Their weight as right answers, next to the best answerer's 1.

@@ -19,9 +19,7 @@ _POWER_ITERATIONS = 3
 def stored_threads(corpus: Corpus, settings: Settings) -> tuple[Vocabulary, list[StoredThread]]:
     terms = (set(keys.question_terms(thread, settings.max_tokens)) for thread in corpus.threads)
     vocabulary = Vocabulary.count(terms, settings.min_count, settings.max_terms)
-    return vocabulary, [
-        stored_with_terms(t.id or "", t, vocabulary, settings.max_tokens) for t in corpus.threads
-    ]
+    return vocabulary, [stored_with_terms(t.id or "", t, vocabulary, settings.max_tokens) for t in corpus.threads]
 
 
 def term_vectors(

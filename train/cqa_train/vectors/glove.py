@@ -15,9 +15,7 @@ _FULL_WEIGHT_COUNT = 100.0
 _RATE = 0.05
 
 
-def cooccurrences(
-    texts: Sequence[Sequence[str]], vocabulary: Vocabulary, window: int = _WINDOW
-) -> sparse.coo_array:
+def cooccurrences(texts: Sequence[Sequence[str]], vocabulary: Vocabulary, window: int = _WINDOW) -> sparse.coo_array:
     """Two words that stand d apart in one text count 1/d, both ways."""
     rows = np.array([vocabulary.rows.get(word, UNKNOWN) for text in texts for word in text], np.int32)
     owners = np.repeat(np.arange(len(texts)), list(map(len, texts)))
@@ -30,9 +28,7 @@ def cooccurrences(
     return (counts + counts.T).tocoo()
 
 
-def glove(
-    texts: Sequence[Sequence[str]], vocabulary: Vocabulary, size: int, epochs: int, seed: int
-) -> Vectors:
+def glove(texts: Sequence[Sequence[str]], vocabulary: Vocabulary, size: int, epochs: int, seed: int) -> Vectors:
     counts = cooccurrences(texts, vocabulary)
     random = np.random.default_rng(seed)
     # Word vectors, then context vectors; the last column is the bias.
@@ -40,10 +36,8 @@ def glove(
     squares = np.ones_like(table)
     for _ in progress(range(epochs), "GloVe"):
         order = random.permutation(counts.nnz)
-        _adagrad_epoch(
-            table, squares, counts.row[order], counts.col[order] + len(vocabulary), counts.data[order]
-        )
-    return dict(zip(vocabulary.words, sum(np.split(table[:, :size], 2)), strict=True))  # type: ignore[call-overload]
+        _adagrad_epoch(table, squares, counts.row[order], counts.col[order] + len(vocabulary), counts.data[order])
+    return dict(zip(vocabulary.words, table[:, :size].reshape(2, -1, size).sum(axis=0), strict=True))
 
 
 @njit(cache=True, fastmath=True, error_model="numpy")

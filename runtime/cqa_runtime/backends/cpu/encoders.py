@@ -3,15 +3,7 @@
 import numpy as np
 
 from cqa_runtime.backends.cpu.simd import LANES, add, inlined, kernel, maximum, splat
-from cqa_runtime.backends.cpu.tiles import (
-    PANEL,
-    ROWS,
-    affine,
-    load_panel_row,
-    round_up,
-    store_panel_row,
-    to_panels,
-)
+from cqa_runtime.backends.cpu.tiles import PANEL, ROWS, affine, load_panel_row, round_up, store_panel_row, to_panels
 from cqa_runtime.model import SMALLEST_NORM, Model
 
 
@@ -117,12 +109,7 @@ def _aligned_matrix(rows: int, columns: int) -> np.ndarray:
 
 @kernel
 def _pool(
-    products: np.ndarray,
-    rows: np.ndarray,
-    lengths: np.ndarray,
-    bias: np.ndarray,
-    out: np.ndarray,
-    column: int,
+    products: np.ndarray, rows: np.ndarray, lengths: np.ndarray, bias: np.ndarray, out: np.ndarray, column: int
 ) -> None:
     """ReLU and 1-max pooling over every window, for one panel of filters."""
     region, words = products.shape[:2]

@@ -65,9 +65,7 @@ def dot(left: np.ndarray, left_row: int, right: np.ndarray, right_row: int) -> f
     whole = width - width % LANES
     sums = splat(0.0)
     for column in range(0, whole, LANES):
-        sums = accumulate(
-            sums, load(left, left_row * width + column), load(right, right_row * width + column)
-        )
+        sums = accumulate(sums, load(left, left_row * width + column), load(right, right_row * width + column))
     result = total(sums)
     for column in range(whole, width):
         result += left[left_row, column] * right[right_row, column]
@@ -75,12 +73,12 @@ def dot(left: np.ndarray, left_row: int, right: np.ndarray, right_row: int) -> f
 
 
 @kernel
-def _quantise(vector: np.ndarray, levels: int, rounded: np.ndarray, lost: np.ndarray) -> tuple[float, float]:
+def _quantise(vector: np.ndarray, levels: int, rounded: np.ndarray, lost: np.ndarray) -> tuple[Any, Any]:
     """Fill `rounded` with whole numbers up to `levels`; return their step and the norm of what was lost."""
     magnitudes, largest = vector.view(np.int32), np.int32(0)
     for column in range(len(vector)):
         largest = max(largest, np.int32(magnitudes[column] & 0x7FFFFFFF))
-    step = np.float32(max(np.int32(largest).view(np.float32), 1e-20) / levels)
+    step = np.float32(np.maximum(np.int32(largest).view(np.float32), 1e-20) / levels)
     inverse = np.float32(1) / step
     for column in range(len(vector)):
         level = np.rint(vector[column] * inverse)
@@ -185,8 +183,7 @@ def _scan_block(
                     user = order[panel * PANEL + lowest_bit(bits)]
                     bits &= bits - 1
                     if barred[user] or (
-                        sieves[row] >> (user & 63) & 1
-                        and _holds(adjusted, starts[row], starts[row + 1], user)
+                        sieves[row] >> (user & 63) & 1 and _holds(adjusted, starts[row], starts[row + 1], user)
                     ):
                         continue
                     score = scale[user] * dot(encodings, row, vectors, user) + bias[user]
@@ -234,13 +231,6 @@ def scan(
         last = first + _BLOCK
         rows = starts[first : last + 1]
         _scan_block(
-            index,
-            encodings[first:last],
-            rows,
-            adjusted,
-            adjustments,
-            barred,
-            users[first:last],
-            scores[first:last],
+            index, encodings[first:last], rows, adjusted, adjustments, barred, users[first:last], scores[first:last]
         )
     return users, scores

@@ -8,13 +8,16 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import config, njit, types
+import numba
+from numba import types
 from numba.core import cgutils, codegen
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
-FEATURES = set(
-    (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
-)
+# Numba's type stubs describe neither its settings nor how intrinsics are called.
+_numba: Any = numba
+config, njit, intrinsic = _numba.config, _numba.njit, _numba.extending.intrinsic
+
+FEATURES = set((codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(","))
 LANES = 16 if "+avx512bw" in FEATURES else 8
 HAS_VNNI = ("+avx512vnni" if LANES == 16 else "+avxvnni") in FEATURES
 # Without VNNI, x86 adds byte products in pairs that saturate at 16 bits, unless one side has only 7.
@@ -177,9 +180,6 @@ def _accumulate_bytes(builder: Any, sums: Any, unsigned: Any, signed: Any) -> An
         return builder.add(sums, _call(builder, f"llvm.x86.{second}", _INTS, pairs, shorts([1] * LANES * 2)))
     for byte in range(4):
         up, down = _INTS([24 - 8 * byte] * LANES), _INTS([24] * LANES)
-        left, right = (
-            builder.lshr(builder.shl(unsigned, up), down),
-            builder.ashr(builder.shl(signed, up), down),
-        )
+        left, right = (builder.lshr(builder.shl(unsigned, up), down), builder.ashr(builder.shl(signed, up), down))
         sums = builder.add(sums, builder.mul(left, right))
     return sums

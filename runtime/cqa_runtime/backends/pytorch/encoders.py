@@ -27,13 +27,7 @@ class CnnEncoder(nn.Module):
     """
 
     def __init__(
-        self,
-        words: int,
-        word_size: int,
-        regions: Sequence[int],
-        filters: int,
-        size: int,
-        dropout: float = 0.0,
+        self, words: int, word_size: int, regions: Sequence[int], filters: int, size: int, dropout: float = 0.0
     ) -> None:
         super().__init__()
         self.regions = tuple(regions)

@@ -50,9 +50,4 @@ class ScoringStep(nn.Module):
             best = best + scale[columns] * (exact - rounded[1:].gather(1, columns))
         next_scores, order = torch.cat([kept_scores, best], 1).topk(KEPT)
         next_users = torch.cat([kept_users, columns + first], 1).gather(1, order)
-        return (
-            next_scores,
-            next_users,
-            next_scores.index_select(1, places),
-            next_users.index_select(1, places),
-        )
+        return (next_scores, next_users, next_scores.index_select(1, places), next_users.index_select(1, places))

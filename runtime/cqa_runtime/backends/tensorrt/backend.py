@@ -20,9 +20,7 @@ class TensorRtBackend(DeviceBackend):
         check_engines(model)
         self.precision = model["engines.json"]["precision"]
         self._stream = cupy.cuda.Stream()
-        self._encoder, self._step = (
-            Engine(model.blob(f"{graph}.engine"), f"{graph}.engine") for graph in GRAPHS
-        )
+        self._encoder, self._step = (Engine(model.blob(f"{graph}.engine"), f"{graph}.engine") for graph in GRAPHS)
         super().__init__(model, tile)
 
     def upload(self, array: np.ndarray) -> Any:

@@ -23,9 +23,7 @@ class Engine:
     def run(self, inputs: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]:
         """Queues the work on CuPy's current stream, whose order also keeps freed arrays safe until it is done."""
         for name, array in inputs.items():
-            self._expect(
-                self._context.set_input_shape(name, array.shape), f"take {name} of shape {array.shape}"
-            )
+            self._expect(self._context.set_input_shape(name, array.shape), f"take {name} of shape {array.shape}")
         results = {}
         for name in outputs:
             shape = tuple(self._context.get_tensor_shape(name))

@@ -33,6 +33,4 @@ def check_engines(model: Model) -> None:
         raise CqaError("this model has no TensorRT engines; run cqa-export --trt on this machine")
     for fact, here in provenance(model).items():
         if (built := model["engines.json"].get(fact)) != here:
-            raise CqaError(
-                f"the engines were built for {fact} {built}, and this is {here}; run cqa-export --trt again"
-            )
+            raise CqaError(f"the engines were built for {fact} {built}, and this is {here}; run cqa-export --trt again")

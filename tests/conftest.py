@@ -1,0 +1,83 @@
+import os
+import shutil
+
+import pytest
+import torch
+from examples.community import make_threads
+from filelock import FileLock
+from hypothesis import settings
+from support import SMALL_CNN, random_model, write_lines
+
+from cqa_export.exporting import export
+from cqa_export.graphs import router_graphs
+from cqa_runtime import folder
+from cqa_train.training import train
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+# The tests already run side by side.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def built_once(tmp_path_factory):
+    """Builds a folder once for all of pytest's workers."""
+    root = tmp_path_factory.getbasetemp()
+    root = root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+
+    def built(name, build):
+        with FileLock(root / f"{name}.lock"):
+            if not (root / name / "done").exists():
+                (root / name).mkdir(exist_ok=True)
+                build(root / name)
+                (root / name / "done").touch()
+        return root / name
+
+    return built
+
+
+@pytest.fixture
+def history():
+    return make_threads()[:500]
+
+
+@pytest.fixture
+def later():
+    return make_threads()[500:]
+
+
+def _trained(method, settings):
+    def build(place):
+        train([write_lines(place / "threads.jsonl", make_threads()[:500])], method, place / "run", settings=settings)
+        export(place / "run", place / "model")
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def router_home(built_once):
+    """Holds threads.jsonl, run and model."""
+    return built_once("router", _trained("router", {}))
+
+
+@pytest.fixture(scope="session")
+def cnn_home(built_once):
+    return built_once("cnn", _trained("q-user-cnn", SMALL_CNN))
+
+
+@pytest.fixture
+def model(router_home, tmp_path):
+    """A router's model folder that a test may change."""
+    return shutil.copytree(router_home / "model", tmp_path / "model")
+
+
+@pytest.fixture(scope="session")
+def formula_model(built_once):
+    def build(place):
+        made = random_model()
+        halves = {f"half_{name}": graph for name, graph in router_graphs(made, half=True).items()}
+        with folder.locked(place / "model") as path:
+            folder.save(made.changed(router_graphs(made) | halves), path)
+
+    return folder.load(built_once("formula", build) / "model")
