@@ -28,7 +28,11 @@ def hardware():
     from cqa_runtime.backends.gpus import gpu_names
 
     info = Path("/proc/cpuinfo")
-    names = [line.split(":")[1].strip() for line in info.read_text().splitlines() if "model name" in line] if info.exists() else []
+    names = (
+        [line.split(":")[1].strip() for line in info.read_text().splitlines() if "model name" in line]
+        if info.exists()
+        else []
+    )
     vectors = f"{simd.LANES * 32}-bit vectors, {'with' if simd.HAS_VNNI else 'no'} VNNI"
     return f"{names[0] if names else platform.machine()}, {usable_cpus()} cores, {vectors}; GPU: {', '.join(gpu_names()) or 'none'}"
 

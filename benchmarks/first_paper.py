@@ -47,7 +47,9 @@ class Splits:
     def row(self, method, vectors, regions, rate, optimiser, filters):
         name = f"{method}-{vectors}-{''.join(map(str, regions))}-{rate}-{optimiser}-{filters}"
         settings = {"regions": regions, "learning_rate": rate, "optimiser": optimiser, "filters": filters}
-        return remembered(self.work / f"{name}.json", lambda: self._measure(method, settings | self._vectors(method, vectors), name))
+        return remembered(
+            self.work / f"{name}.json", lambda: self._measure(method, settings | self._vectors(method, vectors), name)
+        )
 
     def _vectors(self, method, kind):
         folder = self.work / kind
@@ -58,7 +60,9 @@ class Splits:
 
     def _measure(self, method, settings, name):
         started = time.process_time()
-        run = fit_run(self.corpus, method, settings | {"epochs": MOST_EPOCHS}, Options(checkpoints=self.work, fingerprint=name))
+        run = fit_run(
+            self.corpus, method, settings | {"epochs": MOST_EPOCHS}, Options(checkpoints=self.work, fingerprint=name)
+        )
         result = run.manifest.training | {"cpu_seconds": time.process_time() - started, "top1": [], "pairs": []}
         for threads in self.tests:
             scores = answer_scores(run, threads) if method == "q-a-cnn" else _user_scores(run, threads)
@@ -74,21 +78,42 @@ class Splits:
 
     def chance(self):
         top1 = [f"{np.mean([1 / len(thread.answers) for thread in threads]):.3f}" for threads in self.tests]
-        return [f"chance ({' and '.join(str(len(part)) for part in self.tests)} threads)", "", "", "", "", *top1, "0.500", "0.500", "", ""]
+        return [
+            f"chance ({' and '.join(str(len(part)) for part in self.tests)} threads)",
+            "",
+            "",
+            "",
+            "",
+            *top1,
+            "0.500",
+            "0.500",
+            "",
+            "",
+        ]
 
 
 def _user_scores(run, threads):
     columns = {user: column for column, user in enumerate(run["user_ids.json"])}
     with torch.no_grad():
         scores = q_user_cnn.reference(run, threads)
-    return [row[[columns[answer.user] for answer in thread.answers]] for thread, row in zip(threads, scores, strict=True)]
+    return [
+        row[[columns[answer.user] for answer in thread.answers]] for thread, row in zip(threads, scores, strict=True)
+    ]
 
 
 def _cells(key, result):
     method, vectors, regions, rate, optimiser = key
     figures = [f"{value:.3f}" for value in (result["dev_score"], *result["top1"], *result["pairs"])]
     epochs = f"{result['epochs']}{'' if result['stopped_early'] else ' (cut short)'}"
-    return [method, vectors, ",".join(map(str, regions)), f"{optimiser} {rate:.0e}", *figures, epochs, f"{result['cpu_seconds']:.0f}"]
+    return [
+        method,
+        vectors,
+        ",".join(map(str, regions)),
+        f"{optimiser} {rate:.0e}",
+        *figures,
+        epochs,
+        f"{result['cpu_seconds']:.0f}",
+    ]
 
 
 def main():
@@ -97,12 +122,35 @@ def main():
     options = parser.parse_args()
     torch.set_num_threads(1)
     print(hardware())
-    header = ["Model", "Vectors", "Regions", "Optimiser", "Dev pairs", "Test1 Top-1", "Test2 Top-1", "Test1 pairs", "Test2 pairs", "Epochs", "CPU s"]
-    splits = {name: Splits(options.data / f"{name}.jsonl.gz", options.work / "first-paper" / name) for name in ("onstartups", "v2ex")}
-    keys = [(method, vectors, *setting) for method, vectors, setting in product(METHODS, ("word2vec", "glove"), SETTINGS)]
+    header = [
+        "Model",
+        "Vectors",
+        "Regions",
+        "Optimiser",
+        "Dev pairs",
+        "Test1 Top-1",
+        "Test2 Top-1",
+        "Test1 pairs",
+        "Test2 pairs",
+        "Epochs",
+        "CPU s",
+    ]
+    splits = {
+        name: Splits(options.data / f"{name}.jsonl.gz", options.work / "first-paper" / name)
+        for name in ("onstartups", "v2ex")
+    }
+    keys = [
+        (method, vectors, *setting) for method, vectors, setting in product(METHODS, ("word2vec", "glove"), SETTINGS)
+    ]
     grid = {key: splits["onstartups"].row(*key, options.filters) for key in keys}
-    print_table(f"onstartups, {options.filters} filters", header, [*(_cells(*item) for item in grid.items()), splits["onstartups"].chance()])
-    best = [max((key for key in grid if key[0] == method), key=lambda key: grid[key]["dev_score"]) for method in METHODS]
+    print_table(
+        f"onstartups, {options.filters} filters",
+        header,
+        [*(_cells(*item) for item in grid.items()), splits["onstartups"].chance()],
+    )
+    best = [
+        max((key for key in grid if key[0] == method), key=lambda key: grid[key]["dev_score"]) for method in METHODS
+    ]
     for name, split in splits.items():
         rows = [_cells(key, split.row(*key, 500)) for key in best]
         print_table(f"{name}, 500 filters, the settings that were best on dev", header, [*rows, split.chance()])

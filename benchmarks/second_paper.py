@@ -37,8 +37,17 @@ def main():
     split = split_by_time(Corpus.read([options.data / "onstartups.jsonl.gz"]))
     rows = []
     for name in [*BASELINES, *NETWORKS]:
-        results = [remembered(options.work / "second-paper" / f"{name}-{share}.json", partial(measure, split, share, name)) for share in SHARES]
-        rows.append([name, *(f"{result['top1']:.3f}" for result in results), "{:.3f} to {:.3f}".format(*results[-1]["intervals"]["top1"])])
+        results = [
+            remembered(options.work / "second-paper" / f"{name}-{share}.json", partial(measure, split, share, name))
+            for share in SHARES
+        ]
+        rows.append(
+            [
+                name,
+                *(f"{result['top1']:.3f}" for result in results),
+                "{:.3f} to {:.3f}".format(*results[-1]["intervals"]["top1"]),
+            ]
+        )
     title = f"Accuracy on {results[-1]['threads']} threads; chance is {results[-1]['chance']:.3f}"
     print_table(title, ["Method", *(f"{share}%" for share in SHARES), "95% interval at 80%"], rows)
 

@@ -17,7 +17,14 @@ def main():
     options = parser.parse_args()
     data, work = options.data / "semeval", options.work / "semeval"
     known = ["train", "extra2015", *(["dev"] if options.part == "test" else [])]
-    run(command("cqa-train"), *(data / f"{name}.jsonl.gz" for name in known), "--method", "answers", "--out", work / "run")
+    run(
+        command("cqa-train"),
+        *(data / f"{name}.jsonl.gz" for name in known),
+        "--method",
+        "answers",
+        "--out",
+        work / "run",
+    )
     run(command("cqa-export"), work / "run", "--out", work / "model", "--force")
     held_out = data / f"{options.part}.jsonl.gz"
     ranked = run(command("cqa-score"), held_out, "--model", work / "model").output.splitlines()
@@ -26,7 +33,10 @@ def main():
         good = {answer.id: answer.votes == GOOD for answer in thread.answers}
         precisions["original order"].append(average_precision(list(good.values())))
         precisions["answers"].append(average_precision([good[answer["id"]] for answer in json.loads(line)["answers"]]))
-    rows = [[name, f"{100 * np.mean(v):.2f}", "{:.1f} to {:.1f}".format(*interval(100 * np.array(v)))] for name, v in precisions.items()]
+    rows = [
+        [name, f"{100 * np.mean(v):.2f}", "{:.1f} to {:.1f}".format(*interval(100 * np.array(v)))]
+        for name, v in precisions.items()
+    ]
     print_table(f"SemEval {options.part}, {len(ranked)} threads", ["Ranking", "MAP", "95% interval"], rows)
 
 

@@ -43,7 +43,9 @@ def cli(name, *arguments, ok=True, **options):
 def cli_without(modules, module, *arguments, **options):
     """Run a command as if some packages were not installed."""
     script = f"import sys; sys.modules.update(dict.fromkeys({modules!r})); from {module} import main; main()"
-    return subprocess.run([sys.executable, "-c", script, *map(str, arguments)], capture_output=True, text=True, **options)
+    return subprocess.run(
+        [sys.executable, "-c", script, *map(str, arguments)], capture_output=True, text=True, **options
+    )
 
 
 def snapshot(folder):
@@ -72,12 +74,17 @@ def random_model(users=700, size=22, seed=0):
         "encoder.dense.bias": normal(size),
     }
     for index, region in enumerate((2, 5)):
-        arrays |= {f"encoder.filters.{index}.weight": normal(53, 9, region) / 3, f"encoder.filters.{index}.bias": normal(53)}
+        arrays |= {
+            f"encoder.filters.{index}.weight": normal(53, 9, region) / 3,
+            f"encoder.filters.{index}.bias": normal(53),
+        }
     parts = {
         "vocabulary.json": ["<pad>", "<unknown>", *(f"w{number}" for number in range(2, 60))],
         "user_ids.json": [f"u{number:05}" for number in range(users)],
     }
-    manifest = Manifest(format="cqa-model", method="q-user-cnn", encoder="cnn", settings={"regions": [2, 5], "max_tokens": 50})
+    manifest = Manifest(
+        format="cqa-model", method="q-user-cnn", encoder="cnn", settings={"regions": [2, 5], "max_tokens": 50}
+    )
     return Model(manifest, array_parts(arrays) | parts).with_history(History())
 
 

@@ -76,27 +76,29 @@ def _refuse_to_lose_posts(path: Path, model: Model) -> None:
         )
 
 
+def with_engines(model: Model, precision: Precision) -> Model:
+    """The model with checked TensorRT engines for this machine, in memory."""
+    if model.manifest.task == "answers":
+        raise CqaError("TensorRT engines are for routers, and this model ranks answers")
+    check_tensorrt()
+    from cqa_export.engines import axis_ranges, build_engine
+
+    source = model.changed(router_graphs(model, half=True)) if precision == "float16" else model
+    ranges = axis_ranges(model.manifest.settings["max_tokens"] + MOST_TAGS, len(model["user_ids.json"]))
+    engines = {f"{name}.engine": build_engine(source.blob(f"{name}.onnx"), f"{name}.onnx", ranges) for name in GRAPHS}
+    model = model.changed(engines | {"engines.json": provenance(model) | {"precision": precision}})
+    _check_engines(model)
+    return model
+
+
 def _add_engines(model: Model, out: Path, precision: Precision) -> Model:
     try:
-        if model.manifest.task == "answers":
-            raise CqaError("TensorRT engines are for routers, and this model ranks answers")
-        check_tensorrt()
-        from cqa_export.engines import axis_ranges, build_engine
-
-        graphs = (
-            router_graphs(model, half=True)
-            if precision == "float16"
-            else {f"{g}.onnx": model.blob(f"{g}.onnx") for g in GRAPHS}
-        )
-        ranges = axis_ranges(model.manifest.settings["max_tokens"] + MOST_TAGS, len(model["user_ids.json"]))
-        engines = {f"{name}.engine": build_engine(graphs[f"{name}.onnx"], f"{name}.onnx", ranges) for name in GRAPHS}
-        parts = engines | {"engines.json": provenance(model) | {"precision": precision}}
-        _check_engines(model.changed(parts))
+        built = with_engines(model, precision)
     except (CqaError, ImportError) as error:
         raise CqaError(f"no TensorRT engine was made: {error}. The ONNX model in {out} is ready to use") from None
     with folder.locked(out) as path:
         # An update may have come in while they were built. Engines serve any user matrix.
-        model = folder.load(path).changed(parts)
+        model = folder.load(path).changed({name: part for name, part in built.parts.items() if name not in model})
         folder.save(model, path)
     log.info("Added TensorRT engines in %s.", precision)
     return model

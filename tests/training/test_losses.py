@@ -42,7 +42,10 @@ def test_answer_task_pairs_answers_within_their_own_thread():
         def forward(self, answer_value):
             return answer_value
 
-    groups = [[(row, Answer(user=None, votes=votes)) for row, votes in group] for group in ([(0, 2), (1, 0)], [(2, 0), (3, 1), (4, 5)])]
+    groups = [
+        [(row, Answer(user=None, votes=votes)) for row, votes in group]
+        for group in ([(0, 2), (1, 0)], [(2, 0), (3, 1), (4, 5)])
+    ]
     task = AnswerTask(Given(), {"answer_value": np.array([0.1, 0.3, 0.0, 0.05, 0.9], np.float32)}, groups, 2, 0.1)
     assert task(torch.tensor([0, 1])).item() == pytest.approx((0.3 + 0.05 + 0 + 0) / 4)
 
@@ -55,7 +58,12 @@ def test_user_distance():
 def test_crmnl_adds_the_user_term_to_the_hinge():
     torch.manual_seed(0)
     ranker = Crmnl(9, 4, 3)
-    texts = {"question_tokens": [[2, 3]], "asker_tokens": [[4, 0]], "answer_tokens": [[5, 6], [7, 0]], "answer_thread": [0, 0]}
+    texts = {
+        "question_tokens": [[2, 3]],
+        "asker_tokens": [[4, 0]],
+        "answer_tokens": [[5, 6], [7, 0]],
+        "answer_thread": [0, 0],
+    }
     group = [(0, Answer(user=None, votes=3)), (1, Answer(user=None, votes=0))]
     task = Windows(ranker, {name: np.array(value) for name, value in texts.items()}, [group], 1, 5.0)
     task.user_weight = 0.5

@@ -26,7 +26,7 @@ _USERS_PER_BATCH = 512
 
 class Settings(WordSettings, kw_only=True, frozen=True):
     optimiser: Literal["adam", "sgd"] = "sgd"
-    learning_rate: Positive = 1.0
+    learning_rate: Positive = 3.0
     weight_decay: NonNegative = 2e-5  # The gradient of the L2 term, so twice the paper's lambda.
     batch_size: Count = 32
     dimensions: Count = 64

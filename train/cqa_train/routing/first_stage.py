@@ -106,9 +106,7 @@ def fit_first_stage(events: Events, days: list[Day], settings: Settings, options
     for day, blocks in zip(days, each_morning(events, days, work, "Replaying days"), strict=True):
         (dev if day.is_dev else train).extend(blocks)
     if not train:
-        raise CqaError(
-            "nobody answers again on a later day, so the router needs a longer history to learn from"
-        )
+        raise CqaError("nobody answers again on a later day, so the router needs a longer history to learn from")
     task = _Days(train, dev, settings)
     del train[:], dev[:]
     schedule = structs.replace(settings, batch_size=settings.days_per_batch, epochs=min(settings.epochs, 5))

@@ -1,0 +1,55 @@
+"""The half-precision graphs that engines are built from, run on the CPU."""
+
+import numpy as np
+import onnx
+import pytest
+from support import random_titles, users_of
+
+from cqa_export.graphs import router_graphs
+from cqa_runtime import Router, folder
+from cqa_runtime.backends.cuda import GraphBackend
+from cqa_runtime.backends.pytorch.encoders import load_encoder
+from cqa_runtime.backends.sessions import CPU
+
+
+def in_half(model, graphs):
+    router = Router(model, "onnx")
+    router.backend = GraphBackend(model.changed(graphs), 1, tile=300, provider=CPU)
+    return router
+
+
+def assert_close(half, exact, questions):
+    overlap = []
+    for ours, theirs in zip(half.route_many(questions), exact.route_many(questions), strict=True):
+        assert [e.score for e in ours.experts] == pytest.approx([e.score for e in theirs.experts], abs=2e-2)
+        overlap.append(len(set(users_of(ours)) & set(users_of(theirs))) / 10)
+    assert np.mean(overlap) >= 0.99
+
+
+def test_cnn(formula_model):
+    graphs = {name: formula_model.blob(f"half_{name}") for name in ("encoder.onnx", "scoring.onnx")}
+    assert_close(in_half(formula_model, graphs), Router(formula_model, "cpu"), ["", *random_titles(300)])
+    weights = onnx.load_from_string(graphs["encoder.onnx"]).graph.initializer
+    assert max(weights, key=lambda tensor: np.prod(tensor.dims)).data_type == onnx.TensorProto.FLOAT16
+    step = onnx.load_from_string(graphs["scoring.onnx"]).graph
+    types = {tensor.name: tensor.type.tensor_type.elem_type for tensor in (*step.input, *step.output, *step.value_info)}
+    assert {types[name] for name in ("scale", "bias", "top_scores")} == {onnx.TensorProto.FLOAT}
+    assert types[next(node for node in step.node if node.op_type == "MatMul").output[0]] == onnx.TensorProto.FLOAT16
+
+
+def test_router(router_home, later):
+    model = folder.load(router_home / "model")
+    everything = " ".join(model["vocabulary.json"])
+    assert_close(in_half(model, router_graphs(model, half=True)), Router(model, "cpu"), ["", "zzz", everything, *later])
+
+
+def test_true_half_arithmetic_does_not_overflow(formula_model):
+    """ONNX Runtime's CPU provider widens some operators to float32; torch rounds after each."""
+    import torch
+
+    encoder = load_encoder(formula_model)
+    encoder.dense.weight.data *= 100  # The squares of the outputs are now far past 65,504.
+    tokens = torch.randint(0, 60, (8, 50), generator=torch.Generator().manual_seed(0))
+    tokens[0] = 0
+    expected = encoder(tokens)
+    torch.testing.assert_close(encoder.half()(tokens), expected, atol=5e-3, rtol=0)

@@ -1,0 +1,102 @@
+import os
+import platform
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import random_model, random_titles, scores_by_hand
+
+from cqa_runtime import Router, folder
+from cqa_runtime.backends.cpu import simd
+from cqa_runtime.backends.cpu.best import keep_best, pack, unpack_score, unpack_user
+from cqa_runtime.backends.cpu.scan import build_index, scan
+from cqa_runtime.cpus import usable_cpus
+from cqa_runtime.model import Manifest, Model, array_parts
+from cqa_runtime.threads import Thread
+
+
+def unit(vectors):
+    return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
+
+
+@given(st.integers(0, 10**6), st.integers(1, 400), st.integers(1, 70), st.sampled_from([0.003, 1.0]), st.booleans())
+def test_the_scan_is_exact(seed, users, size, spread, saturating):
+    """Also for near-identical users, and for vectors whose every byte is extreme."""
+    random = np.random.default_rng(seed)
+    vectors, questions = (random.normal(size=size) + spread * random.normal(size=(n, size)) for n in (users, 7))
+    if saturating:
+        vectors, questions = np.sign(vectors), np.sign(questions)
+    arrays = {
+        "users": unit(vectors),
+        "scale": 1 + spread * random.normal(size=users),
+        "bias": spread * random.normal(size=users),
+    }
+    model = Model(Manifest(method=""), array_parts({name: array.astype(np.float32) for name, array in arrays.items()}))
+    index, k = build_index(*map(model.array, arrays)), min(users, 5)
+    nothing = np.zeros(8, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32)
+    _, scores = scan(index, unit(questions), *nothing, np.zeros(users, bool), k)
+    exact = arrays["scale"] * (unit(questions).astype(float) @ arrays["users"].T) + arrays["bias"]
+    np.testing.assert_allclose(scores, -np.sort(-exact)[:, :k], atol=3e-6)
+
+
+def test_compiled_selection_orders_by_score_then_user():
+    ordered = simd.njit(lambda pair: (unpack_score(pair), unpack_user(pair)))
+    packed = simd.njit(lambda score, user: pack(np.float32(score), user))
+    for size in (1, 7, 320, 321, 999):
+        entries = [(float(score), user) for user, score in enumerate(np.random.default_rng(size).integers(-9, 9, size))]
+        pairs = np.array([packed(*entry) for entry in entries])
+        keep_best(pairs, size, size, pairs.copy())
+        assert list(map(ordered, pairs)) == sorted(entries, key=lambda entry: (-entry[0], entry[1]))
+
+
+@pytest.mark.parametrize("features", ["+avx2,+avx,+fma", "+avx512f,+avx512bw,+avx2,+avx,+fma", "+sse2"])
+def test_cpus_without_vnni(features, tmp_path):
+    """The last is the portable code, which is what other architectures get."""
+    if platform.machine() != "x86_64" or not set(features.split(",")) <= simd.FEATURES:
+        pytest.skip(f"this CPU cannot run {features}")
+    script = (
+        "from scoring import test_kernels as t; assert not t.simd.HAS_VNNI; "
+        "t.test_the_scan_is_exact(); t.test_the_tuned_encoder()"
+    )
+    env = {
+        "NUMBA_CPU_NAME": "x86-64",
+        "NUMBA_CPU_FEATURES": features,
+        "NUMBA_CACHE_DIR": str(tmp_path),
+        "PYTHONPATH": "tests",
+    }
+    subprocess.run([sys.executable, "-c", script], env=os.environ | env, check=True)
+
+
+def test_the_tuned_encoder():
+    model, titles = random_model(seed=5), random_titles(9)
+    for title, routing in zip(titles, Router(model, "cpu").route_many(titles, 1), strict=True):
+        assert routing.experts[0].score == pytest.approx(scores_by_hand(model, title).max(), abs=1e-4)
+
+
+def test_people_outside_the_shortlist_keep_their_order_below_it(router_home):
+    model = folder.load(router_home / "model")
+    question = Thread(title="Why does my brie weep whey?")
+    ranks = [(r := Router(model.changed(shortlist=size))).rank(r.batcher.batch([question]), 99) for size in (0, 4)]
+    first, both = (ranking.users[0].tolist() for ranking in ranks)
+    assert sorted(both[:4]) == sorted(first[:4]) and both[4:] == first[4:]
+    assert (np.diff(ranks[1].scores[0]) < 0).all()
+
+
+@pytest.mark.parametrize(
+    "files, limited",
+    [
+        ({"cpu.max": "50000 100000\n"}, True),
+        ({"cpu.max": "max 100000\n"}, False),
+        ({"cpu/cpu.cfs_quota_us": "100000\n", "cpu/cpu.cfs_period_us": "100000\n"}, True),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, False),
+    ],
+)
+def test_threads_respect_a_containers_limit(files, limited, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert usable_cpus(tmp_path) == (1 if limited else 64)
