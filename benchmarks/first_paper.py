@@ -27,7 +27,7 @@ SETTINGS = [
 ]
 # Train, dev, test1 and test2 of the paper's Stack Overflow set.
 SIZES = np.array([97_000, 5_000, 9_700, 9_700])
-MOST_EPOCHS = 40
+MOST_EPOCHS, PATIENCE = 40, 6
 
 
 class Splits:
@@ -61,7 +61,10 @@ class Splits:
     def _measure(self, method, settings, name):
         started = time.process_time()
         run = fit_run(
-            self.corpus, method, settings | {"epochs": MOST_EPOCHS}, Options(checkpoints=self.work, fingerprint=name)
+            self.corpus,
+            method,
+            settings | {"epochs": MOST_EPOCHS, "patience": PATIENCE},
+            Options(checkpoints=self.work, fingerprint=name),
         )
         result = run.manifest.training | {"cpu_seconds": time.process_time() - started, "top1": [], "pairs": []}
         for threads in self.tests:

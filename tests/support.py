@@ -10,7 +10,8 @@ import numpy as np
 from cqa_runtime.history import History
 from cqa_runtime.model import Manifest, Model, array_parts
 
-SMALL_CNN = {"filters": 20, "word_dimensions": 16, "dimensions": 24, "learning_rate": 3e-3, "walks": 3, "epochs": 8}
+SMALL_CNN = {"filters": 20, "word_dimensions": 16, "dimensions": 24, "learning_rate": 3e-3, "walks": 3}
+SMALL_CNN |= {"epochs": 15, "patience": 15, "batch_size": 16}
 PLANTED = {
     "Why does my sourdough loaf stay flat?": "ryeowl",
     "What makes a mozzarella go rubbery?": "curdnerd",

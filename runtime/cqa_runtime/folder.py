@@ -44,7 +44,7 @@ class _Header(msgspec.Struct):
 
 
 def load(path: PathLike, kind: str = "cqa-model") -> Model:
-    """Map every file now, so that the model outlives a later update. Each is verified when first used."""
+    """Map and verify every file now, so that the model outlives a later update. Each is decoded when used."""
     folder = Path(path)
     while True:
         text = _manifest_text(folder, kind)
@@ -127,12 +127,14 @@ def _map(folder: Path, name: str, entry: _Entry) -> Stored:
         if (size := stream.seek(0, io.SEEK_END)) != entry.size:
             raise CqaError(f"{file} is damaged: it has {size} bytes, and the manifest says {entry.size}")
         content = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) if size else b""
-    return Stored(entry, partial(_decode, file, content, entry))
-
-
-def _decode(file: Path, content: Any, entry: _Entry) -> Any:
     if xxh3_64_hexdigest(content) != entry.xxh3:
         raise CqaError(f"{file} is damaged or belongs to another model: its checksum is not the manifest's")
+    if isinstance(content, mmap.mmap) and file.suffix != ".npy" and hasattr(mmap, "MADV_DONTNEED"):
+        content.madvise(mmap.MADV_DONTNEED)  # Scoring may never read the history or the graphs.
+    return Stored(entry, partial(_decode, file, content))
+
+
+def _decode(file: Path, content: Any) -> Any:
     if file.suffix == ".npy":
         header = io.BytesIO(content[:_NPY_HEADER_LIMIT])
         np.lib.format.read_magic(header)

@@ -21,12 +21,13 @@ from cqa_runtime.backends.cpu.simd import (
 )
 from cqa_runtime.backends.cpu.tiles import PANEL, ROWS, affine, round_up, to_panels
 from cqa_runtime.model import Model
-from cqa_runtime.state.keys import ASKER, CHANNELS, NO_KEY
+from cqa_runtime.state.keys import ASKER, CHANNELS, NO_KEY, TAG, WORD
 
 # Per channel: the mean evidence of the question's keys at three half-lives, the share of those keys that the
-# person has answered, and the strongest evidence of any one. The first stage's score comes last.
+# person has answered, and the strongest evidence of any one. Then come how much the
+# question's words weigh and whether it has tags, and last the first stage's score.
 PER_CHANNEL = 5
-PAIR_FEATURES = CHANNELS * PER_CHANNEL + 1
+PAIR_FEATURES = CHANNELS * PER_CHANNEL + 3
 _SHARE, _STRONGEST = 3, 4
 # People outside the shortlist start this far below its last.
 _GAP = 0.01
@@ -202,7 +203,9 @@ def _describe(
                     line[column + np.uint64(life)] = line[column + np.uint64(life)] * inverse - usual * volume[life]
                 line[column + np.uint64(_SHARE)] *= inverse
                 line[column + np.uint64(_STRONGEST)] -= usual * volume[2]
+    wording, tagged = np.log1p(mass[WORD]), mass[TAG] > 0
     for place in range(len(users)):
+        features[place, PAIR_FEATURES - 3], features[place, PAIR_FEATURES - 2] = wording, tagged
         features[place, PAIR_FEATURES - 1] = scores[place]
     for block in touched[:count]:
         listed[block] = 0

@@ -58,14 +58,14 @@ def test_cpus_without_vnni(features, tmp_path):
     if platform.machine() != "x86_64" or not set(features.split(",")) <= simd.FEATURES:
         pytest.skip(f"this CPU cannot run {features}")
     script = (
-        "from scoring import test_kernels as t; assert not t.simd.HAS_VNNI; "
+        "import conftest; from scoring import test_kernels as t; assert not t.simd.HAS_VNNI; "
         "t.test_the_scan_is_exact(); t.test_the_tuned_encoder()"
     )
     env = {
         "NUMBA_CPU_NAME": "x86-64",
         "NUMBA_CPU_FEATURES": features,
         "NUMBA_CACHE_DIR": str(tmp_path),
-        "PYTHONPATH": "tests",
+        "PYTHONPATH": os.pathsep.join(["tests", "."]),
     }
     subprocess.run([sys.executable, "-c", script], env=os.environ | env, check=True)
 

@@ -3,6 +3,7 @@
 import ctypes
 import importlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -27,8 +28,15 @@ def bindings(tmp_path_factory):
     if not find_spec("tensorrt_bindings") or not shutil.which("cc") or find_spec("tensorrt_libs"):
         pytest.skip("needs TensorRT's bindings without its libraries, and a linker to make stand-ins")
     place = tmp_path_factory.mktemp("libraries")
+    # The bindings take the addresses of a few functions as they load. None is ever called.
+    taken = "-Wl," + ",".join(
+        f"--defsym={name}=1"
+        for name in ("getNvOnnxParserVersion", "getPluginRegistry", "getBuilderPluginRegistry", "initLibNvInferPlugins")
+    )
     for name in ("libnvinfer.so.11", "libnvinfer_plugin.so.11", "libnvonnxparser.so.11"):
-        subprocess.run(["cc", "-shared", f"-Wl,-soname,{name}", "-x", "c", os.devnull, "-o", place / name], check=True)
+        subprocess.run(
+            ["cc", "-shared", taken, f"-Wl,-soname,{name}", "-x", "c", os.devnull, "-o", place / name], check=True
+        )
         ctypes.CDLL(place / name)
     flags = sys.getdlopenflags()
     sys.setdlopenflags(os.RTLD_LAZY)
@@ -98,7 +106,7 @@ class StandIn:
             sizes = {
                 axis: size for t in session.get_inputs() for axis, size in zip(t.shape, shapes[t.name], strict=True)
             }
-            return [axis if isinstance(axis, int) else sizes[axis] for axis in outputs[name].shape]
+            return self.real.Dims([axis if isinstance(axis, int) else sizes[axis] for axis in outputs[name].shape])
 
         def execute(_):
             for name, result in zip(outputs, session.run(None, {n: np.asarray(bound[n]) for n in shapes}), strict=True):
@@ -149,6 +157,14 @@ def test_calls_match_the_real_signatures(bindings, tmp_path):
     )
     stubs = next(tmp_path.glob("tensorrt_bindings/tensorrt*"))
     stubs = (stubs / "__init__.pyi" if stubs.is_dir() else stubs).read_text()
+    stubs = re.sub(r"def add_(?!optimization_profile)(\w+)\(.*", r"def add_\1(self):", stubs)  # Not all valid Python.
+    stubs = re.sub(r"\b(in|from|lambda):", r"\1_:", stubs)
+    # Generated stubs show neither the buffer protocol nor iteration by index.
+    for kind, method in (
+        ("IHostMemory", "__buffer__(self, flags: int, /) -> memoryview"),
+        ("Dims", "__iter__(self) -> typing.Iterator[int]"),
+    ):
+        stubs = stubs.replace(f"class {kind}:\n", f"class {kind}:\n    def {method}: ...\n")
     (tmp_path / "tensorrt.pyi").write_text(f"# mypy: ignore-errors\n{stubs}\ndef nptype(kind: DataType) -> type: ...\n")
     sources = [shutil.copy(find_spec(name).origin, tmp_path) for name in OURS[:2]]
     (tmp_path / "wrong.py").write_text("import tensorrt as trt\ntrt.Builder(trt.Logger()).create_network('x', 2)\n")
@@ -164,7 +180,8 @@ def test_engines_are_built_checked_used_and_kept_through_updates(trt, router_hom
     model = folder.load(tmp_path / "model")
     router = Router(model, "tensorrt")
     assert router.backend.precision == "float16"
-    assert [users_of(router.route(title))[0] for title in PLANTED] == list(PLANTED.values())
+    for title in PLANTED:
+        assert users_of(router.route(title, 3)) == users_of(Router(model, "cpu").route(title, 3))
 
     stale = {
         "graphs": model.changed({"encoder.onnx": b"another graph"}),

@@ -35,10 +35,13 @@ def strip(threads, *names):
             post.pop(name, None)
 
 
-def test_q_user_cnn_learns_the_planted_experts(cnn_home):
-    router = Router(cnn_home / "model")
-    for title, expert in PLANTED.items():
-        assert users_of(router.route({"title": title, "candidates": list(PLANTED.values())}))[0] == expert
+def test_q_user_cnn_learns_the_planted_experts(cnn_home, later):
+    router, experts = Router(cnn_home / "model"), list(PLANTED.values())
+    best = [max(thread["answers"], key=lambda answer: answer["votes"])["user"] for thread in later]
+    picks = [users_of(routing)[0] for routing in router.route_many(t | {"candidates": experts} for t in later)]
+    assert (
+        np.mean([pick == user for pick, user in zip(picks, best, strict=True) if user in experts]) > 0.7
+    )  # Chance is 0.2.
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ from torch import Tensor
 from cqa_train.settings import Schedule
 
 IMPOSSIBLE = -1e4  # As a score: no chance, and still finite in half precision.
-_LEAST_SPREAD = 0.02
 _FEWEST_STEPS = 40
 
 
@@ -22,9 +21,9 @@ def listwise_loss(scores: Tensor, labels: Tensor) -> Tensor:
     return -(scores.log_softmax(-1) * labels).sum(-1)
 
 
-def standardiser(sample: np.ndarray) -> tuple[Tensor, Tensor]:
+def standardiser(sample: np.ndarray, least_spread: float = 0.02) -> tuple[Tensor, Tensor]:
     """Each column's mean and inverse spread. A column that never varies is switched off, since its weight
     is never trained and it may vary later."""
     values = torch.tensor(sample, dtype=torch.float32)
     spread = values.std(0, correction=0)
-    return values.mean(0), torch.where(spread > 1e-4, 1 / spread.clamp(min=_LEAST_SPREAD), 0)
+    return values.mean(0), torch.where(spread > 1e-4, 1 / spread.clamp(min=least_spread), 0)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from cqa_runtime import folder
 from cqa_runtime.console import log
 from cqa_runtime.live.dispatcher import Dispatcher, Policy
 from cqa_runtime.router import Router
@@ -63,10 +62,7 @@ class Current:
 
     def _load(self) -> Dispatcher:
         job = self._job
-        model = folder.load(job.model)
-        for name in model.parts:
-            model[name]  # Verifies its checksum.
-        dispatcher = Dispatcher(Router(model, job.backend, job.threads), job.people, job.ledger)
+        dispatcher = Dispatcher(Router(job.model, job.backend, job.threads), job.people, job.ledger)
         # Everything that is built on first use is built here, and not in a request.
         dispatcher.route("warming up", Policy(cap=1, preview=True, explain=True))
         return dispatcher

@@ -51,7 +51,7 @@ class Events:
         self.askers, self.asker = _number([thread.asker or None for thread in threads])
         rows = {name: row for row, name in enumerate(self.users)}
         self.asker_user = np.array([*(rows.get(name, -1) for name in self.askers), -1])
-        self.terms = term_matrix(threads, len(embedding))
+        self.terms = term_matrix([thread.terms for thread in threads], len(embedding))
         self.context = keys.context_of(stated, [keys.style_of(t.title) for t in threads], self._experience())
         self.keys = self._key_matrix(keys.hours_of(seconds[order] / keys.SECONDS_PER_DAY))
         self.encodings = encode_terms(self.terms, embedding)
@@ -82,8 +82,8 @@ def encode_terms(terms: sparse.csr_array, embedding: np.ndarray) -> np.ndarray:
     return encodings
 
 
-def term_matrix(threads: Sequence[StoredThread], size: int) -> sparse.csr_array:
-    rows = [thread.terms for thread in threads]
+def term_matrix(rows: Sequence[bytes], size: int) -> sparse.csr_array:
+    """[thread, term] ones, from the sets of terms that a history keeps."""
     columns = np.frombuffer(bytearray().join(rows), "<i4")
     starts = np.cumsum([0, *map(len, rows)]) // 4
     matrix = sparse.csr_array((np.ones(len(columns), np.float32), columns, starts), (len(rows), size))

@@ -13,7 +13,7 @@ from cqa_runtime.console import log
 from cqa_runtime.history import History
 from cqa_runtime.model import Manifest, Model, array_parts
 from cqa_runtime.state import keys
-from cqa_runtime.state.events import Events
+from cqa_runtime.state.events import Events, term_matrix
 from cqa_runtime.state.snapshot import morning_of, refreshed
 from cqa_runtime.threads import Thread
 from cqa_runtime.timeline import without_fresh_votes
@@ -47,7 +47,8 @@ def fit_method(corpus: Corpus, settings: Settings, options: Options) -> Model:
         log.warning("These threads span too few days to replay: training uses their order, and no time features.")
     key_arrays = _key_arrays(events, channels, idf, settings)
     events.context[key_arrays["weights"][len(idf) :][events.context] == 0] = keys.NO_KEY
-    days = training_days(events, embedding, channels, settings, options.seed)
+    titles = term_matrix([thread.title_terms or thread.terms for thread in threads], len(vocabulary))
+    days = training_days(events, titles, embedding, channels, settings, options.seed)
     first, first_report = fit_first_stage(events, days, settings, options)
     if "asker" in settings.without:
         first.contact.data.zero_()
@@ -69,7 +70,7 @@ def reference(run: Model, questions: Sequence[Thread]) -> np.ndarray:
     morning, batch = morning_of(run), Batcher(deploy(run)).batch(questions)
     assert batch.context is not None
     settings = run.manifest.settings
-    first = with_weights(FirstStage(settings["dimensions"]), run.arrays("first."))
+    first = with_weights(FirstStage(len(run.array("first.mixing"))), run.arrays("first."))
     second = with_weights(SecondStage(settings["units"]), run.arrays("second."))
     encodings, topics = load_encoder(run)(torch.from_numpy(batch.tokens)), morning.topics()
     features = torch.from_numpy(morning.features(topics))

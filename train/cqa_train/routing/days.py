@@ -47,7 +47,7 @@ def replayable_events(threads: list[StoredThread], embedding: np.ndarray) -> Eve
 
 
 def training_days(
-    events: Events, embedding: np.ndarray, channels: np.ndarray, settings: Settings, seed: int
+    events: Events, titles: sparse.csr_array, embedding: np.ndarray, channels: np.ndarray, settings: Settings, seed: int
 ) -> list[Day]:
     """The latest days, oldest first. The last tenth of their questions are dev."""
     if not len(events.time):
@@ -64,9 +64,12 @@ def training_days(
     for index in range(first, len(numbers)):
         threads = groups[index]
         is_dev = bool(index > first and from_end[index] <= DEV_SHARE * from_end[first])
-        # Some questions are shown bare, as they are when someone types only a title.
-        bare = random.random((3, len(threads))) < settings.bare_share * (not is_dev)
-        terms, context = events.terms[threads], events.context[threads]
+        # Some questions are shown as a bare title, as typed ones are, and some lack only tags, asker or time.
+        draws = random.random((4, len(threads))) + is_dev
+        typed = draws[3] < settings.bare_share
+        bare = typed | (draws[:3] < settings.bare_share / 3)
+        terms = sparse.csr_array(events.terms[threads] * ~typed[:, None] + titles[threads] * typed[:, None])
+        context = events.context[threads]
         terms.data *= ~(np.repeat(bare[0], np.diff(terms.indptr)) & (channels[terms.indices] == keys.TAG))
         terms.eliminate_zeros()
         bare[1] |= "asker" in settings.without

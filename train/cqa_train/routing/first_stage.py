@@ -18,8 +18,10 @@ from cqa_train.routing.settings import Settings
 
 FEATURES = sum(FEATURE_GROUPS.values())
 _UNITS = 32
-# Over the whole training set, so a small community's topics are mixed less than a large one's.
-_MIXING_PENALTY = 20.0
+# Among a few regulars some features hardly vary, and a newcomer must not then look extreme.
+_LEAST_SPREAD = 0.15
+# Over the whole training set, so that a small history moves the weights less than a large one.
+_MIXING_PENALTY, _ACTIVITY_PENALTY = 20.0, 8.0
 # The softmax takes the busiest people, and a sample of the rest that stands for all of them.
 _BUSIEST, _SAMPLED = 256, 192
 _QUESTIONS_PER_BLOCK = 32
@@ -30,6 +32,7 @@ class FirstStage(nn.Module):
     centre: Tensor
     inverse_spread: Tensor
     gain: Tensor
+    start: Tensor
 
     def __init__(self, dimensions: int) -> None:
         super().__init__()
@@ -38,11 +41,17 @@ class FirstStage(nn.Module):
         self.register_buffer("gain", torch.tensor(6.0))
         self.hidden, self.output = nn.Linear(FEATURES, _UNITS), nn.Linear(_UNITS, 2)
         # It starts as "whoever answered most lately, on this topic", which a tiny history need not learn.
-        self.direct = nn.Parameter(torch.zeros(FEATURES).index_fill(0, torch.tensor([1, 2, 3]), 0.4))
+        self.register_buffer("start", torch.zeros(FEATURES).index_fill(0, torch.arange(1, 5), 0.25), persistent=False)
+        self.direct = nn.Parameter(self.start.clone())
         self.mixing = nn.Parameter(torch.zeros(dimensions, dimensions))
         self.contact = nn.Parameter(torch.tensor(1.0))
         nn.init.zeros_(self.output.weight)
         self.output.bias.data = torch.tensor([0.0, 1.0])
+
+    def departure(self) -> Tensor:
+        """A penalty on how far it is from where it started."""
+        deep = sum(w.square().sum() for w in (self.hidden.weight, self.output.weight, 2 * (self.direct - self.start)))
+        return _MIXING_PENALTY * self.mixing.square().sum() + _ACTIVITY_PENALTY * deep
 
     def standard(self, features: Tensor) -> Tensor:
         return (features - self.centre) * self.inverse_spread
@@ -73,11 +82,11 @@ class _Block(NamedTuple):
 class _Days(Task):
     def __init__(self, train: list[_Block], dev: list[_Block], settings: Settings) -> None:
         super().__init__()
-        self.network = FirstStage(settings.dimensions)
+        self.network = FirstStage(train[0].topics.shape[1])
         self.examples, self.blocks = len(train), len(train) + len(dev)
         self.hold(**{name: np.stack([getattr(b, name) for b in train + dev]) for name in _Block._fields})
         busiest = np.concatenate([block.features[:_BUSIEST][block.features[:_BUSIEST].any(1)] for block in train[::4]])
-        self.network.centre, self.network.inverse_spread = standardiser(busiest)
+        self.network.centre, self.network.inverse_spread = standardiser(busiest, _LEAST_SPREAD)
         if "quality" in settings.without:
             first = sum(list(FEATURE_GROUPS.values())[: list(FEATURE_GROUPS).index("quality")])
             self.network.inverse_spread[first : first + FEATURE_GROUPS["quality"]] = 0
@@ -86,8 +95,7 @@ class _Days(Task):
     def forward(self, batch: Tensor) -> Tensor:
         *inputs, offsets, labels = (self.get_buffer(name)[batch].float() for name in _Block._fields)
         loss = listwise_loss(self.network(*inputs) + offsets, labels).sum(1).mean() / self.weight_per_block
-        penalty = _MIXING_PENALTY * self.network.mixing.square().sum() / (self.weight_per_block * self.examples)
-        return loss + penalty * self.training
+        return loss + self.network.departure() * (self.training / (self.weight_per_block * self.examples))
 
     def dev_score(self) -> float | None:
         dev = torch.arange(self.examples, self.blocks, device=self.network.gain.device)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cqa_runtime.backends.base import NOBODY, TopK, best_of
-from cqa_runtime.second_stage import PAIR_FEATURES, Tables, key_rows, pair_features, weigh_keys
+from cqa_runtime.second_stage import PAIR_FEATURES, PER_CHANNEL, Tables, key_rows, pair_features, weigh_keys
 from cqa_runtime.state import keys
 from cqa_runtime.state.events import Events
 from cqa_runtime.state.morning import Morning
@@ -20,7 +20,13 @@ from cqa_train.routing.days import Day, each_morning, places_among
 from cqa_train.routing.first_stage import FEATURES, FirstStage
 from cqa_train.routing.settings import Settings
 
-_POINTWISE_WEIGHT = 0.25
+_POINTWISE_WEIGHT = 0.1
+_OUTPUT_SPREAD = 0.03
+# Before training, a score is this mix of the evidence of words, that of tags, and the first stage's score.
+_START = (1.0, 0.3, 0.9)
+_LONGEST = 2
+# Over the whole training set, so that a small history moves the weights less than a large one.
+_PRIOR = 15.0
 _QUESTIONS_PER_PRODUCT = 128
 
 
@@ -30,22 +36,35 @@ class SecondStage(nn.Module):
     centre: Tensor
     inverse_spread: Tensor
     floors: Tensor
+    start: Tensor
 
     def __init__(self, units: int) -> None:
         super().__init__()
         self.register_buffer("centre", torch.zeros(PAIR_FEATURES))
         self.register_buffer("inverse_spread", torch.ones(PAIR_FEATURES))
+        start = torch.zeros(PAIR_FEATURES)
+        start[[keys.WORD * PER_CHANNEL + _LONGEST, keys.TAG * PER_CHANNEL + _LONGEST, -1]] = torch.tensor(_START)
+        self.register_buffer("start", start, persistent=False)
         # Unit 0 is linear, so that someone busier than anyone in training still scores higher for it.
         self.register_buffer("floors", torch.zeros(units).index_fill(0, torch.tensor(0), -torch.inf))
         self.pair, self.person = nn.Linear(PAIR_FEATURES, units, bias=False), nn.Linear(FEATURES, units)
         self.context = nn.Parameter(torch.zeros(keys.CONTEXT_KEYS, units))
         self.output = nn.Parameter(torch.zeros(units))
 
-    def start_as_first_stage(self) -> None:
+    def begin(self) -> None:
         with torch.no_grad():
-            self.pair.weight[0] = self.person.weight[0] = 0
-            self.pair.weight[0, -1] = 1 / self.inverse_spread[-1].clamp(min=1e-3)
+            self.pair.weight[0], self.person.weight[0] = self._usual(), 0
             self.person.bias[0], self.output[0] = self.centre[-1], 1
+            self.output[1:].normal_(std=_OUTPUT_SPREAD)
+
+    def departure(self) -> Tensor:
+        """How far it is from where it started."""
+        linear = self.pair.weight[0] - self._usual()
+        weights = linear, self.pair.weight[1:], self.person.weight, self.context, self.output[1:]
+        return torch.stack([weight.square().sum() for weight in weights]).sum() + (self.output[0] - 1) ** 2
+
+    def _usual(self) -> Tensor:
+        return self.start * torch.where(self.inverse_spread > 0, 1 / self.inverse_spread, 0)
 
     def forward(self, pairs: Tensor, people: Tensor, context: Tensor) -> Tensor:
         """[question, place] scores. `people` are standardised as in the first stage."""
@@ -79,7 +98,7 @@ class Reranking(Task):
         self.hold(pairs=pairs, people=people, rows=rows, context=context, labels=labels)
         sample = slice(0, examples, 1 + examples // 4000)
         self.network.centre, self.network.inverse_spread = standardiser(pairs[sample][rows[sample] >= 0])
-        self.network.start_as_first_stage()
+        self.network.begin()
 
     def scores(self, batch: Tensor) -> Tensor:
         pairs, rows, context = (self.get_buffer(name)[batch] for name in ("pairs", "rows", "context"))
@@ -90,7 +109,8 @@ class Reranking(Task):
         """The pointwise term makes scores comparable from question to question, which calibration needs."""
         scores, labels = self.scores(batch), self.get_buffer("labels")[batch]
         pointwise = functional.binary_cross_entropy_with_logits(scores, (labels > 0).float(), reduction="none")
-        return (listwise_loss(scores, labels) + _POINTWISE_WEIGHT * pointwise.sum(1)).mean()
+        loss = (listwise_loss(scores, labels) + _POINTWISE_WEIGHT * pointwise.sum(1)).mean()
+        return loss + self.network.departure() * (self.training * _PRIOR / self.examples)
 
     def dev_batches(self) -> tuple[Tensor, ...]:
         labels = self.get_buffer("labels")

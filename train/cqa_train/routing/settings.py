@@ -21,7 +21,7 @@ class Settings(Schedule, kw_only=True, frozen=True):
     max_tokens: Count = 64
     min_count: Count = 2
     max_terms: Count = 200_000
-    dimensions: Count = 128
+    dimensions: Count = 128  # At most; a history gets no more than the square root of its number of threads.
     tag_weight: NonNegative = 2.0
     max_questions: Count = 60_000  # The latest are learned from. All threads count towards user state.
     max_days: Count = 1500
@@ -29,5 +29,5 @@ class Settings(Schedule, kw_only=True, frozen=True):
     shortlist: Count = 64
     units: Annotated[int, msgspec.Meta(ge=48, multiple_of=48)] = 48
     other_answerers: NonNegative = 0.5  # Their weight as right answers, next to the best answerer's 1.
-    bare_share: Share = 0.08  # Of training questions, shown without tags, asker or time.
+    bare_share: Share = 0.15  # Of training questions, shown as only a title.
     without: Sequence[Signal] = ()  # Signals to leave out, for ablations.
