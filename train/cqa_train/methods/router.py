@@ -21,7 +21,7 @@ from cqa_runtime.vocabulary import UNKNOWN
 from cqa_train.corpus import Corpus
 from cqa_train.loop import Options, weights_of
 from cqa_train.routing.calibration import calibrate
-from cqa_train.routing.days import Day, replayable_events, training_days
+from cqa_train.routing.days import Day, replayable_events, scorable_questions, training_days
 from cqa_train.routing.first_stage import FirstStage, fit_first_stage
 from cqa_train.routing.second_stage import SecondStage, describe, fit_second_stage
 from cqa_train.routing.settings import Settings
@@ -48,7 +48,7 @@ def fit_method(corpus: Corpus, settings: Settings, options: Options) -> Model:
     key_arrays = _key_arrays(events, channels, idf, settings)
     events.context[key_arrays["weights"][len(idf) :][events.context] == 0] = keys.NO_KEY
     titles = term_matrix([thread.title_terms or thread.terms for thread in threads], len(vocabulary))
-    days = training_days(events, titles, embedding, channels, settings, options.seed)
+    days = training_days(events, titles, embedding, channels, settings, options.seed, corpus.dev_size)
     first, first_report = fit_first_stage(events, days, settings, options)
     if "asker" in settings.without:
         first.contact.data.zero_()
@@ -61,6 +61,7 @@ def fit_method(corpus: Corpus, settings: Settings, options: Options) -> Model:
         **array_parts(weights_of(second.network), "second."),
     }
     training = {"dated": events.dated, "first_stage": first_report, "second_stage": second_report}
+    training["dev_mrr"] = second.dev_mrr(scorable_questions(events, [day for day in days if day.is_dev]))
     manifest = Manifest(method="router", encoder="bag", shortlist=settings.shortlist, training=training)
     return Model(manifest, parts).with_history(History(threads))
 

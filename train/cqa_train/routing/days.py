@@ -47,9 +47,15 @@ def replayable_events(threads: list[StoredThread], embedding: np.ndarray) -> Eve
 
 
 def training_days(
-    events: Events, titles: sparse.csr_array, embedding: np.ndarray, channels: np.ndarray, settings: Settings, seed: int
+    events: Events,
+    titles: sparse.csr_array,
+    embedding: np.ndarray,
+    channels: np.ndarray,
+    settings: Settings,
+    seed: int,
+    dev_size: int | None,
 ) -> list[Day]:
-    """The latest days, oldest first. The last tenth of their questions are dev."""
+    """The latest days, oldest first. The last tenth of their questions, or the last `dev_size`, are dev."""
     if not len(events.time):
         raise CqaError("no question has an answer by someone other than its asker, so there is nobody to route to")
     mornings = np.floor(events.asked)
@@ -63,7 +69,7 @@ def training_days(
     days = []
     for index in range(first, len(numbers)):
         threads = groups[index]
-        is_dev = bool(index > first and from_end[index] <= DEV_SHARE * from_end[first])
+        is_dev = bool(index > first and from_end[index] <= (dev_size or DEV_SHARE * from_end[first]))
         # Some questions are shown as a bare title, as typed ones are, and some lack only tags, asker or time.
         draws = random.random((4, len(threads))) + is_dev
         typed = draws[3] < settings.bare_share
@@ -82,6 +88,12 @@ def training_days(
 
 def each_morning(events: Events, days: list[Day], work: Callable[[Day, Morning], T], title: str) -> Iterator[T]:
     return in_background(lambda day: work(day, Morning(events, day.number)), progress(days, title), usable_cpus())
+
+
+def scorable_questions(events: Events, days: list[Day]) -> int:
+    """How many have a best answerer who was a candidate that morning."""
+    since = events.time[np.unique(events.user, return_index=True)[1]]
+    return sum(int((since[day.labels.indices[day.labels.data == 1]] < day.number).sum()) for day in days)
 
 
 def places_among(people: np.ndarray, users: np.ndarray) -> np.ndarray:

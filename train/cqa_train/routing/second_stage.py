@@ -116,6 +116,15 @@ class Reranking(Task):
         labels = self.get_buffer("labels")
         return torch.arange(self.examples, len(labels), device=labels.device).split(512)
 
+    @torch.no_grad()
+    def dev_mrr(self, questions: int) -> float | None:
+        """Over that many questions, of which those whose best answerer missed the shortlist count as zero."""
+        total = 0.0
+        for batch in self.dev_batches():
+            scores, best = self.scores(batch), self.get_buffer("labels")[batch] == 1
+            total += float((1 / (scores[best.any(1)] >= scores[best][:, None]).sum(1)).sum())
+        return total / questions if questions else None
+
     def dev_score(self) -> float | None:
         sizes = [len(batch) for batch in self.dev_batches()]
         return -float(np.average([float(self(b)) for b in self.dev_batches()], weights=sizes)) if sum(sizes) else None

@@ -1,0 +1,65 @@
+"""How near each kernel comes to one core's measured peak."""
+
+import numpy as np
+
+from benchmarks.common import arguments, fastest, hardware, print_table
+from benchmarks.workloads import Workloads
+from cqa_runtime import Router
+from cqa_runtime.backends.cpu.simd import njit
+from cqa_runtime.backends.cpu.tiles import PANEL, ROWS, aligned_zeros, load_panel_row, multiply_tile, store_panel_row
+from cqa_runtime.formats.threads import read_threads
+
+_DEPTH, _TURNS, _QUESTIONS = 128, 200_000, 4096
+
+
+@njit
+def _spin(left, panels, out):
+    for _ in range(_TURNS):
+        for row, sums in enumerate(multiply_tile(left, 0, panels, 0, load_panel_row(out, 0))):
+            store_panel_row(out, row * PANEL, sums)
+
+
+def peak(kind):
+    """Multiply-adds a second on data that stays in the L1 cache."""
+    arrays = [aligned_zeros(shape, kind) for shape in ((ROWS, _DEPTH), (1, _DEPTH, PANEL), (ROWS, PANEL))]
+    return _TURNS * ROWS * PANEL * _DEPTH * (4 if kind == np.int32 else 1) / fastest(lambda: _spin(*arrays), 5)
+
+
+def measure(router, questions, peaks):
+    batch = router.batcher.batch(list(read_threads([questions]))[:_QUESTIONS])
+    weights = router.model.arrays("encoder.")
+    per_word = sum(array.size for name, array in weights.items() if name.startswith("filters") and array.ndim == 3)
+    encoding = fastest(lambda: router.backend.encode(batch.tokens), 5)
+    scanning = fastest(lambda: router.rank(batch, 10), 5) - encoding
+    work = {
+        "encoder": (
+            encoding,
+            len(np.unique(batch.tokens)) * per_word + _QUESTIONS * weights["dense.weight"].size,
+            np.float32,
+        ),
+        "scan": (scanning, _QUESTIONS * router.model.array("users").size, np.int32),
+    }
+    return [
+        [
+            name,
+            f"{1e6 * seconds / _QUESTIONS:.0f}",
+            f"{count / seconds / 1e9:.0f}",
+            f"{count / seconds / peaks[kind]:.0%}",
+        ]
+        for name, (seconds, count, kind) in work.items()
+    ]
+
+
+def main():
+    options = arguments(__doc__).parse_args()
+    loads, peaks = Workloads(options.data, options.work), {kind: peak(kind) for kind in (np.float32, np.int32)}
+    print(hardware())
+    router = Router(loads.paper_sized(), "cpu", 1)
+    inputs = {"titles": loads.titles(), "50 tokens": loads.long_questions()}
+    rows = [[kind, *row] for kind, questions in inputs.items() for row in measure(router, questions, peaks)]
+    title = f"Peak, in billions of multiply-adds a second: {peaks[np.float32] / 1e9:.0f} in float32, {peaks[np.int32] / 1e9:.0f} in 8 bits"
+    print_table(title, ["Questions", "Kernel", "Microseconds a question", "Billion multiply-adds/s", "Of peak"], rows)
+
+
+if __name__ == "__main__":
+    main()
