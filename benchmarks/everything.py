@@ -86,7 +86,7 @@ def features(threads, work):
         json.dumps(questions[first : first + _OVER_HTTP]).encode() for first in range(0, len(questions), _OVER_HTTP)
     ]
     for name, (options, policy, query) in FEATURES.items():
-        people = write_lines(work / "people.jsonl", rules if name == "rules" else [])
+        people = write_lines(work / "people.jsonl", rules if name == "rules" else [{"user": busiest[0][0]}])
         yield (
             f"{name}, command",
             run(

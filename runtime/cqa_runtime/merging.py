@@ -7,6 +7,7 @@ from msgspec import structs
 
 from cqa_runtime.errors import InputError
 from cqa_runtime.files import PathLike
+from cqa_runtime.formats.records import NO_TEXT
 from cqa_runtime.formats.threads import numbered_threads
 from cqa_runtime.threads import Answer, Post, Thread, thread_key
 
@@ -26,15 +27,19 @@ def answer_key(answer: Answer) -> object:
     return answer.id or (answer.user, answer.created)
 
 
-def read_merged(paths: Iterable[PathLike]) -> dict[str, Thread]:
-    """The threads of some files by key, in the order first met. Deleted posts are still there, marked."""
+def read_merged(paths: Iterable[PathLike], changes: bool = False) -> dict[str, Thread]:
+    """The threads of some files by key, in the order first met. Deleted posts are still there, marked.
+
+    In a file of `changes`, a thread's id is enough, since its text may be known already.
+    """
     threads: dict[str, Thread] = {}
     for path in paths:
         for line, thread in numbered_threads(path):
             key = thread_key(thread)
             try:
-                if thread.title is None and thread.body is None and thread.id is None:
-                    raise ValueError('a thread needs a "title" or a "body"')
+                known = thread.id is not None and (changes or thread.deleted or key in threads)
+                if thread.title is None and thread.body is None and not known:
+                    raise ValueError(NO_TEXT)
                 threads[key] = merge_thread(threads.get(key), thread)
             except ValueError as error:
                 raise InputError(path, line, error) from None

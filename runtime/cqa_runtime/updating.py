@@ -42,7 +42,7 @@ def update(
 ) -> Update:
     """Apply threads files to a model folder, and erase the people in `forget`."""
     folder.load(model)  # Fails before a lock is left in a folder that holds no model.
-    changes = read_merged(threads)
+    changes = read_merged(threads, changes=True)
     with folder.locked(Path(model)) as path:
         old = folder.load(path)
         new = _without(old, list(forget))

@@ -35,7 +35,7 @@ FORMS = {
     "pretty.json": json.dumps(RECORDS, indent=2),
     "clean.csv": TABLE,
     "unnamed": TABLE,
-    "titled.csv": "Questions, March\n\n" + TABLE.replace("\n18", "\n,,,,\n\n18"),
+    "titled.csv": "Questions, March\n\n" + TABLE.replace("\n18", "\n,,,,\n\n18") + "Total,,,5,\n",
     "semicolons.csv": "sep=;\nID; Title ;Tags;Asker;Created At\n17.0;Crème, flat?;rye, oat;5;01.03.2024 09:30\n18;Two;;NA;25.03.2024\n",
     "tabs.tsv": "Id\tQuestion\tTags\tAsker\tDate\n17\tCrème, flat?\t|rye|oat|\t5\t3/1/2024 9:30 AM\n18\tTwo\t\t\t3/25/2024\n",
 }

@@ -1,5 +1,6 @@
 """What all commands share: logging, and turning failures into a message and an exit code."""
 
+import gc
 import os
 import signal
 import sys
@@ -35,6 +36,8 @@ def command(function: Callable[..., None]) -> Callable[[], None]:
     def main() -> None:
         # A polite kill then removes its temporary files, as Ctrl-C does.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
+        # Commands make millions of lists and few cycles, so most collections would be wasted.
+        gc.set_threshold(500_000, 50, 50)
         app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
         app.command()(guarded)
         app()

@@ -1,6 +1,5 @@
 """cqa-score"""
 
-import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -78,8 +77,6 @@ def main(
         top_k, group, cap, daily_cap, preview, skip_answered, explain, min_confidence, today and today.date()
     )
     format = format or _FORMATS.get(extension(out or ""), "jsonl")
-    # Scoring makes many short-lived lists and no cycles, so most collections would be wasted.
-    gc.set_threshold(200_000)
     summary = score(
         questions,
         out,

@@ -68,6 +68,8 @@ def _table_questions(header: Header, lines: Lines, source: str, dates: DateReade
             role: row.get(name, "") if role in ("title", "body") else cell_value(row.get(name))
             for role, name in roles.items()
         }
+        if not any(record.values()):
+            continue
         has_text = has_text or bool(record.get("title") or record.get("body"))
         try:
             yield number, to_thread(record, dates)

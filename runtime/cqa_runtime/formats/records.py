@@ -59,8 +59,10 @@ def to_flag(value: object) -> bool:
 
 def to_number(value: object) -> float:
     text = str(value).strip().replace("\u2212", "-")
-    if re.fullmatch(r"-?\d{1,3}(,\d{3})+", text):
-        text = text.replace(",", "")
+    if re.fullmatch(r"-?\d{1,3}([,\s]\d{3})+", text):
+        text = re.sub(r"[,\s]", "", text)
+    if isinstance(value, str) and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text):
+        raise ValueError(f"{text!r} is ambiguous: write it with no point between the thousands")
     try:
         if math.isfinite(number := float(text)):
             return number
@@ -75,7 +77,7 @@ def to_list(value: Any) -> Any:
         return [to_text(item) for item in value]
     if not isinstance(value := to_text(value), str):
         return value
-    return [name for part in re.split(r"[<>|,;\n]", value.strip("[] ")) if (name := part.strip(" '\""))]
+    return [name for part in re.split(r"[<>|,;\n]", value.strip("[] ")) if (name := part.strip().strip("'\""))]
 
 
 def _tidy(record: object, known: tuple[str, ...], dates: DateReader) -> dict[str, Any]:

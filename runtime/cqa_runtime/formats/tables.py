@@ -13,6 +13,7 @@ from cqa_runtime.formats.text import Lines, Spelling, numbered_lines, peek
 Rows = Iterator[tuple[int, dict[str, str]]]
 
 HEADER_SEARCH_LINES = 20
+_FOOTERS = {"total", "totals", "grand total", "```"}
 _DELIMITERS = ",;\t|"
 _NO_VALUE = {"", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "None", "\\N", "-"}
 
@@ -77,10 +78,15 @@ def table_rows(header: Header, lines: Lines, source: str) -> Rows:
         if any(cells[width:]):
             cause = f"{len(cells)} cells under {width} column names; quote text that holds {header.delimiter!r}"
             raise InputError(source, number, cause)
-        if any(cells) and not all(
-            name == column_name(cell[:80]) for name, cell in zip(header.names, cells, strict=False)
-        ):
+        if any(cells) and not _is_furniture(cells, header.names):
             yield number, {name: cells[at] for name, at in columns.items() if at < len(cells) and cells[at]}
+
+
+def _is_furniture(cells: list[str], names: list[str]) -> bool:
+    """A repeated header, a row of totals, or the fence around a table pasted from a chat."""
+    if cells[0].casefold() in _FOOTERS:
+        return len(names) > 1 and not any(map(str.isalpha, "".join(cells[1:])))
+    return len(cells) == len(names) and all(name == column_name(cell[:80]) for name, cell in zip(names, cells, strict=True))
 
 
 def cell_value(cell: str | None) -> str | None:

@@ -3,8 +3,10 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import date
+from difflib import get_close_matches
 from typing import Any
 
+from cqa_runtime.console import log
 from cqa_runtime.errors import CqaError, InputError
 from cqa_runtime.files import PathLike
 from cqa_runtime.formats.dates import DateReader
@@ -16,7 +18,7 @@ from cqa_runtime.formats.text import PLAIN, Spelling, numbered_lines, peek
 _FIELDS = ("user", "name", "opt_out", "away_from", "away_until", "groups", "topics", "cap", "daily_cap")
 _SPELLINGS = {column_name(name): name for name in _FIELDS}
 _SPELLINGS |= {"id": "user", "userid": "user", "optedout": "opt_out", "group": "groups", "topic": "topics"}
-_FREE_TEXT = ("note", "notes", "comment")
+_NEAR_MISS = 0.75
 
 
 @dataclass
@@ -36,19 +38,24 @@ class Person:
 def read_people(path: PathLike, spelling: Spelling = PLAIN) -> dict[str, Person]:
     """CSV or JSON Lines. One person may have several rows, one for each absence."""
     people: dict[str, Person] = {}
+    unknown: set[str] = set()
     dates = DateReader(path, spelling)
     for line, record in _records(path, spelling):
         try:
-            row = _named_fields(record)
+            row = _named_fields(record, unknown)
             _apply(people.setdefault(to_text(row["user"]), Person()), row, dates)
         except (ValueError, TypeError, AttributeError) as error:
             raise InputError(path, line, error) from None
+    if unknown:
+        log.warning("%s: ignored %s. The fields are %s.", path, ", ".join(sorted(unknown)), ", ".join(_FIELDS))
     return people
 
 
 def _records(path: PathLike, spelling: Spelling) -> Iterator[tuple[int, Any]]:
     head, _ = peek(numbered_lines(path, spelling))
-    if not head or head[0].lstrip().startswith(("{", "[")):
+    if not head:
+        raise CqaError(f"{path} is empty, as a failed export is; for no rules, keep a header line")
+    if head[0].lstrip().startswith(("{", "[")):
         return read_json_values(path, spelling)
     header, rows = open_table(path, lambda names: "user" in map(_SPELLINGS.get, names), spelling)
     if header is None:
@@ -56,12 +63,14 @@ def _records(path: PathLike, spelling: Spelling) -> Iterator[tuple[int, Any]]:
     return ((line, {name: cell_value(cell) for name, cell in row.items()}) for line, row in rows)
 
 
-def _named_fields(record: Mapping[str, Any]) -> dict[str, Any]:
-    """An unknown field is an error, since a misspelt opt-out must not pass for none."""
+def _named_fields(record: Mapping[str, Any], unknown: set[str]) -> dict[str, Any]:
+    """A misspelt opt-out must not pass for none, so a near miss is an error, and other fields are reported."""
     row = {}
     for spelling, value in record.items():
-        if (name := column_name(spelling)) not in _SPELLINGS and name not in _FREE_TEXT:
-            raise ValueError(f"unknown field {spelling!r}; the fields are {', '.join(_FIELDS)} and note")
+        if (name := column_name(spelling)) not in _SPELLINGS and name not in unknown:
+            if close := get_close_matches(name, _SPELLINGS, 1, _NEAR_MISS):
+                raise ValueError(f"unknown field {spelling!r}; is it {_SPELLINGS[close[0]]}?")
+            unknown.add(name)
         if name in _SPELLINGS and value not in (None, ""):
             row[_SPELLINGS[name]] = value
     if not isinstance(to_text(row.get("user")), str):

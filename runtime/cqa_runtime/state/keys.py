@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -26,7 +27,7 @@ MOST_TAGS = 20
 
 
 def tag_terms(tags: list[str] | None) -> list[str]:
-    return [TAG_MARK + tag.strip().casefold() for tag in tags[:MOST_TAGS]] if tags else []
+    return [TAG_MARK + normalize("NFKC", tag).strip().casefold() for tag in tags[:MOST_TAGS]] if tags else []
 
 
 def question_terms(question: Thread, limit: int) -> list[str]:
