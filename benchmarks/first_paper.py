@@ -98,7 +98,7 @@ class Splits:
 def _user_scores(run, threads):
     columns = {user: column for column, user in enumerate(run["user_ids.json"])}
     with torch.no_grad():
-        scores = q_user_cnn.reference(run, threads)
+        scores = q_user_cnn.reference(run, run, threads)
     return [
         row[[columns[answer.user] for answer in thread.answers]] for thread, row in zip(threads, scores, strict=True)
     ]

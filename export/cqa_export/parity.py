@@ -35,7 +35,7 @@ def trial_questions(model: Model) -> list[Thread]:
 def check_router(run: Model, model: Model) -> None:
     questions = trial_questions(model)
     with torch.no_grad():
-        expected = load_method(run.manifest.method).reference(run, questions)
+        expected = load_method(run.manifest.method).reference(run, model, questions)
     for backend in ("onnx", "cpu"):
         router = Router(model, backend)
         for row, question in enumerate(questions):

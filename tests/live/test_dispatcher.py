@@ -152,7 +152,7 @@ def test_reasons(dispatcher, history):
     answers = [answer for thread in history for answer in thread["answers"] if answer["user"] == "edgecase"]
     assert f"{first.reasons.last_answered:%Y-%m-%dT%H:%M:%SZ}" == max(answer["created"] for answer in answers)
     assert first.reasons.topic + first.reasons.activity == pytest.approx(first.score)
-    assert first.reasons.topic > last.reasons.topic + 1 and "rust overnight" in first.reasons.similar[0].title
+    assert first.reasons.topic > last.reasons.topic + 1 and "cleaver" in first.reasons.similar[0].title
 
 
 def test_confidence_and_questions_with_no_record(dispatcher, cnn_home):

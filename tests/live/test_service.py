@@ -111,3 +111,13 @@ def test_the_queue_is_bounded(model):
             return [reply.status_code for reply in (*replies, await client.post("/route", json=BREAD))]
 
     assert asyncio.run(burst()) == [200] * 3 + [503] * 5 + [200]
+
+
+def test_a_bad_people_file_keeps_its_old_rules_and_holds_back_no_erasure(start_service, model, tmp_path):
+    (tmp_path / "people.csv").write_text("user,opt_out\ncrumbshot,yes\n")
+    service = start_service("--people", "people.csv")
+    (tmp_path / "people.csv").write_text("user,opt_out\ncrumbshot,perhaps\n")
+    update(model=model, forget=["ryeowl"])
+    eventually(lambda: first(service.post("/route", json=BREAD)) != "ryeowl")
+    assert "crumbshot" not in service.post("/route", json=BREAD).text
+    eventually(lambda: "people.csv, line 2" in (service.get("/health").json()["reload_error"] or ""))

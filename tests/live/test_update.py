@@ -199,3 +199,8 @@ def test_erasure_from_a_model_that_cannot_be_updated(cnn_home, tmp_path):
     assert users_of(Router(model).route("rye dough", 99)) == expected and b"ryeowl" not in b"".join(
         snapshot(model).values()
     )
+
+
+def test_a_model_from_which_everything_is_deleted_names_nobody(model, apply, history):
+    assert apply([{"id": thread["id"], "deleted": True} for thread in history]).people == 0
+    assert Router(model).route("rye dough").experts == []

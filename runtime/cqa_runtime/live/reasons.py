@@ -4,13 +4,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
 from cqa_runtime.history import StoredThread
 from cqa_runtime.results import Reasons, Routing, SimilarQuestion
 from cqa_runtime.router import Router
+from cqa_runtime.state.keys import as_sets
 from cqa_runtime.threads import Thread, asked_at, helpful_answers
+from cqa_runtime.vocabulary import UNKNOWN
 
 _SIMILAR = 3
 _PEOPLE_CACHED = 2048
@@ -30,24 +33,35 @@ class Explainer:
             for answer in answers:
                 if moment := answer.created or thread.created:
                     self._last[answer.user] = max(moment, self._last.get(answer.user, moment))
-        self._encodings = lru_cache(_PEOPLE_CACHED)(self._encode_past)
+        terms = len(router.model["vocabulary.json"])
+        has_idf = "keys.weights.npy" in router.model
+        self._weights = router.model.array("keys.weights")[:terms] if has_idf else (np.arange(terms) > UNKNOWN).astype(np.float32)
+        self._past = lru_cache(_PEOPLE_CACHED)(self._describe_past)
 
     def explain(self, questions: Sequence[Thread], routings: Sequence[Routing]) -> None:
         """Fill in the reasons of every expert whom the model knows."""
-        router = self._router
-        encodings = router.backend.encode(router.batcher.tokens(questions))
-        for encoding, routing, activity in zip(encodings, routings, self._activity(questions, routings), strict=True):
+        encodings, terms = self._describe(self._router.batcher.tokens(questions))
+        chosen_for: dict[str, list[tuple[int, Reasons]]] = defaultdict(list)
+        for row, (routing, activity) in enumerate(zip(routings, self._activity(questions, routings), strict=True)):
             for expert in routing.experts:
-                if expert.user not in activity:
-                    continue
-                past, similar = self._answered.get(expert.user), []
-                if past:
-                    similarity = self._encodings(expert.user) @ encoding
-                    for row in np.argsort(-similarity)[:_SIMILAR].tolist():
-                        if (value := round(float(similarity[row]), 3)) > 0:
-                            similar.append(SimilarQuestion(past[row].id or "", past[row].title, value))
-                usual = activity[expert.user]
-                expert.reasons = Reasons(expert.score - usual, usual, self._last.get(expert.user), similar)
+                if (usual := activity.get(expert.user)) is not None:
+                    expert.reasons = Reasons(expert.score - usual, usual, self._last.get(expert.user), [])
+                    chosen_for[expert.user].append((row, expert.reasons))
+        for user, entries in chosen_for.items():
+            if user in self._answered:
+                rows = [row for row, _ in entries]
+                self._add_similar(user, encodings[rows], terms[rows], [reasons for _, reasons in entries])
+
+    def _add_similar(self, user: str, encodings: np.ndarray, terms: Any, reasons: list[Reasons]) -> None:
+        """Similarity is the mean of two cosines: of the encodings, and of the terms themselves."""
+        past, (past_encodings, past_terms) = self._answered[user], self._past(user)
+        similarity = (encodings @ past_encodings.T + (past_terms @ terms.T).toarray().T) / 2
+        for _ in range(_SIMILAR):
+            best = np.arange(len(reasons)), similarity.argmax(axis=1)
+            for entry, place, value in zip(reasons, best[1].tolist(), similarity[best].tolist(), strict=True):
+                if value > 0:
+                    entry.similar.append(SimilarQuestion(past[place].id or "", past[place].title, round(value, 3)))
+            similarity[best] = 0
 
     def _activity(self, questions: Sequence[Thread], routings: Sequence[Routing]) -> list[dict[str, float]]:
         """What each expert would score for an empty question asked at the same time."""
@@ -63,5 +77,17 @@ class Explainer:
             for rows_, scores in zip(best.users.tolist(), best.scores.tolist(), strict=True)
         ]
 
-    def _encode_past(self, user: str) -> np.ndarray:
-        return self._router.backend.encode(self._router.batcher.stored_tokens(self._answered[user]))
+    def _describe_past(self, user: str) -> tuple[np.ndarray, Any]:
+        return self._describe(self._router.batcher.stored_tokens(self._answered[user]))
+
+    def _describe(self, tokens: np.ndarray) -> tuple[np.ndarray, Any]:
+        """Encodings, and sparse unit rows of term weights."""
+        from scipy import sparse
+
+        distinct = as_sets(tokens)
+        weights = self._weights[distinct]
+        weights /= np.linalg.norm(weights, axis=1, keepdims=True).clip(1e-9)
+        used = weights > 0
+        starts = np.concatenate([[0], used.sum(axis=1).cumsum()])
+        terms = sparse.csr_array((weights[used], distinct[used], starts), (len(tokens), len(self._weights)))
+        return self._router.backend.encode(tokens), terms

@@ -1,8 +1,8 @@
 """The methods that cqa-train fits, one module each.
 
 Each has `Settings` and `fit_method(corpus, settings, options)`, which returns a run.
-A router also has `deploy(run)`, which adds the user matrix, and `reference(run, questions)`, which ranks
-with the torch networks. An answer ranker has `load_ranker(run)`, the torch module that export traces.
+A router also has `deploy(run)`, which adds the user matrix, and `reference(run, deployed, questions)`,
+which scores with the torch networks. An answer ranker has `load_ranker(run)`, its torch module.
 """
 
 from importlib import import_module

@@ -109,10 +109,10 @@ def deploy(run: Model) -> Model:
     return run.changed(array_parts(formula), drop=["people.npy"])
 
 
-def reference(run: Model, questions: Sequence[Thread]) -> np.ndarray:
+def reference(run: Model, deployed: Model, questions: Sequence[Thread]) -> np.ndarray:
     """[question, user] scores by the torch model."""
     words = [question_words(question, run.manifest.settings["max_tokens"]) for question in questions]
-    encodings = load_encoder(run)(torch.from_numpy(Vocabulary(run["vocabulary.json"]).matrix(words)))
+    encodings = load_encoder(run)(torch.from_numpy(Vocabulary(deployed["vocabulary.json"]).matrix(words)))
     return (encodings @ functional.normalize(torch.tensor(run.array("people"))).T).numpy()
 
 

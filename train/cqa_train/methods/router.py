@@ -66,9 +66,9 @@ def fit_method(corpus: Corpus, settings: Settings, options: Options) -> Model:
     return Model(manifest, parts).with_history(History(threads))
 
 
-def reference(run: Model, questions: Sequence[Thread]) -> np.ndarray:
+def reference(run: Model, deployed: Model, questions: Sequence[Thread]) -> np.ndarray:
     """[question, user] scores by the torch networks. Minus infinity for anyone outside the shortlist."""
-    morning, batch = morning_of(run), Batcher(deploy(run)).batch(questions)
+    morning, batch = morning_of(run), Batcher(deployed).batch(questions)
     assert batch.context is not None
     settings = run.manifest.settings
     first = with_weights(FirstStage(len(run.array("first.mixing"))), run.arrays("first."))
