@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import repeat
 
 import numpy as np
 
@@ -51,7 +52,7 @@ class Batcher:
 
     def tokens(self, questions: Sequence[Thread]) -> np.ndarray:
         split = keys.question_terms if self._is_bag else question_words
-        tokens = self._vocabulary.matrix([split(question, self._limit) for question in questions])
+        tokens = self._vocabulary.matrix(map(split, questions, repeat(self._limit)))
         return keys.as_sets(tokens) if self._is_bag else tokens
 
     def stored_tokens(self, threads: Sequence[StoredThread]) -> np.ndarray:

@@ -27,10 +27,13 @@ class Vocabulary:
         kept = sorted((word for word, n in counts.items() if n >= min_count), key=lambda w: (-counts[w], w))
         return cls(["<pad>", "<unknown>", *kept[:max_size]])
 
-    def matrix(self, texts: Sequence[Sequence[str]]) -> np.ndarray:
+    def matrix(self, texts: Iterable[Sequence[str]]) -> np.ndarray:
         """One row of token ids per text, padded with zeros to the longest (at least one column)."""
-        lengths = np.fromiter(map(len, texts), np.int64, len(texts))
-        tokens = np.zeros((len(texts), lengths.max(initial=1)), np.int32)
-        ids = map(self.rows.get, chain.from_iterable(texts), repeat(UNKNOWN))
-        tokens[np.arange(tokens.shape[1]) < lengths[:, None]] = np.fromiter(ids, np.int32, lengths.sum())
+        ids: list[int] = []
+        lengths, row_of, unknown = [], self.rows.get, repeat(UNKNOWN)
+        for words in texts:
+            ids += map(row_of, words, unknown)
+            lengths.append(len(words))
+        tokens = np.zeros((len(lengths), max(lengths, default=0) or 1), np.int32)
+        tokens[np.arange(tokens.shape[1]) < np.array(lengths)[:, None]] = np.fromiter(ids, np.int32, len(ids))
         return tokens
