@@ -11,7 +11,7 @@ from cqa_runtime.console import log
 from cqa_runtime.erasure import Forgotten
 from cqa_runtime.errors import CqaError
 from cqa_runtime.files import PathLike
-from cqa_runtime.history import History, StoredThread
+from cqa_runtime.history import History, StoredThread, stored_form
 from cqa_runtime.merging import read_merged
 from cqa_runtime.model import Model
 from cqa_runtime.state.snapshot import refreshed
@@ -20,6 +20,7 @@ from cqa_runtime.threads import Thread
 from cqa_runtime.timeline import admit, model_date
 from cqa_runtime.vocabulary import Vocabulary
 
+UPDATABLE = ("router", "answers")
 _MOST_LOOKALIKES = 20
 
 
@@ -49,7 +50,7 @@ def update(
         if changes or until:
             new = updated(new, changes, until)
         elif new is not old and can_update(new):
-            new = refreshed(new)
+            new = _with_fresh_state(new)
         folder.save(new, path)
     added = len(new.history.threads.keys() - old.history.threads.keys())
     people = len(new["user_ids.json"]) if "user_ids.json" in new else 0
@@ -57,25 +58,35 @@ def update(
 
 
 def can_update(model: Model) -> bool:
-    return model.manifest.encoder == "bag"
+    return model.manifest.method in UPDATABLE
+
+
+def _with_fresh_state(model: Model) -> Model:
+    """An answer ranker reads its authors' records straight from the history."""
+    return refreshed(model) if model.manifest.task == "experts" else model
 
 
 def updated(model: Model, threads: Mapping[str, Thread], until: datetime | None = None) -> Model:
     """The same in memory, which is how back-tests replay a day."""
     manifest = model.manifest
     if not can_update(model):
-        raise CqaError(f"{manifest.method} models cannot be updated: train and export again, or use --method router")
+        raise CqaError(
+            f"{manifest.method} models cannot be updated: train and export again, or use {' or '.join(UPDATABLE)}"
+        )
     vocabulary, forgotten = Vocabulary(model["vocabulary.json"]), Forgotten(manifest)
     known = model.history.threads
     removals = {key: thread for key, thread in threads.items() if thread.deleted}
     changes: list[StoredThread] = []
     for key, thread in (admit(threads, until, manifest.date) | removals).items():
-        changes.append(stored_with_terms(key, thread, vocabulary, manifest.settings["max_tokens"]))
+        if manifest.task == "experts":
+            changes.append(stored_with_terms(key, thread, vocabulary, manifest.settings["max_tokens"]))
+        else:
+            changes.append(stored_form(key, thread))
     _refuse_renamed(model.history, [change for change in changes if change.id not in known])
     model = model.with_history(model.history.merged(changes))
     if forgotten:
         model = forgotten.erase_from(model)
-    return refreshed(model.changed(date=model_date(model.manifest.latest_post, until, manifest.date)))
+    return _with_fresh_state(model.changed(date=model_date(model.manifest.latest_post, until, manifest.date)))
 
 
 def _without(model: Model, users: list[str]) -> Model:

@@ -2,21 +2,20 @@
 
 import math
 import re
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from itertools import accumulate
 
 import numpy as np
 
+from cqa_runtime.answers.records import RECORD_FEATURES, Records
+from cqa_runtime.dates import DAY
 from cqa_runtime.history import History
-from cqa_runtime.threads import UNDATED, Answer, Thread, asked_at, merit
-from cqa_runtime.timeline import VOTES_SETTLE
+from cqa_runtime.threads import UNDATED, Answer, Thread, asked_at
 from cqa_runtime.tokeniser import answer_words, question_words, strip_markup, tokenise
 from cqa_runtime.vocabulary import UNKNOWN, Vocabulary
 
-FEATURES = 45
+FEATURES = 43 + RECORD_FEATURES
 
 _MARKS = [
     re.compile(pattern).findall
@@ -51,38 +50,6 @@ def in_posting_order(thread: Thread, answers: Sequence[Answer]) -> list[int]:
     )
 
 
-class Records:
-    """How each author's earlier answers did, counting an answer only once its votes had settled."""
-
-    def __init__(self, history: History) -> None:
-        entries: dict[str, list[tuple[datetime, float, float, float]]] = defaultdict(list)
-        for thread in history.threads.values():
-            if (asked := asked_at(thread)) is None:
-                continue
-            ranked = sorted(map(merit, thread.answers))
-            for answer in thread.answers:
-                if answer.user and answer.user != thread.asker:
-                    below = bisect_left(ranked, merit(answer))
-                    above = len(ranked) - below - ranked.count(merit(answer))
-                    votes = math.copysign(math.log1p(abs(answer.votes or 0)), answer.votes or 0)
-                    known = max(answer.created or asked, asked) + VOTES_SETTLE
-                    entries[answer.user].append(
-                        (known, (below - above) / max(len(ranked) - 1, 1), votes, len(ranked) > 1)
-                    )
-        self._users = {}
-        for user, rows in entries.items():
-            times, *columns = zip(*sorted(rows), strict=True)
-            self._users[user] = times, [list(accumulate(column, initial=0.0)) for column in columns]
-
-    def before(self, user: str | None, asked: datetime | None) -> tuple[float, ...]:
-        """As of when the question was asked, which no answer to it can have settled before."""
-        times, sums = self._users.get(user or "", ((), []))
-        if not (count := bisect_left(times, asked) if asked else len(times)):
-            return 0.0, 0.0, 0.0, 0.0
-        standing, votes, contests = (column[count] for column in sums)
-        return 1.0, math.log1p(count), standing / (contests + 3), votes / (count + 3)
-
-
 class AnswerFeatures:
     def __init__(
         self, vocabulary: Vocabulary, idf: np.ndarray, vectors: np.ndarray, history: History, limit: int
@@ -114,6 +81,8 @@ class AnswerFeatures:
             row = [
                 math.log1p(place),
                 place == 0,
+                bool(asked and answer.created and answer.created - asked < DAY),
+                bool(asked and answer.created and answer.created - asked > 30 * DAY),
                 _log_hours(asked, answer.created),
                 _log_hours(previous.created if previous else asked, answer.created),
                 by_asker,

@@ -86,7 +86,9 @@ def _is_furniture(cells: list[str], names: list[str]) -> bool:
     """A repeated header, a row of totals, or the fence around a table pasted from a chat."""
     if cells[0].casefold() in _FOOTERS:
         return len(names) > 1 and not any(map(str.isalpha, "".join(cells[1:])))
-    return len(cells) == len(names) and all(name == column_name(cell[:80]) for name, cell in zip(names, cells, strict=True))
+    return len(cells) == len(names) and all(
+        name == column_name(cell[:80]) for name, cell in zip(names, cells, strict=True)
+    )
 
 
 def cell_value(cell: str | None) -> str | None:

@@ -35,7 +35,9 @@ class Explainer:
                     self._last[answer.user] = max(moment, self._last.get(answer.user, moment))
         terms = len(router.model["vocabulary.json"])
         has_idf = "keys.weights.npy" in router.model
-        self._weights = router.model.array("keys.weights")[:terms] if has_idf else (np.arange(terms) > UNKNOWN).astype(np.float32)
+        self._weights = (
+            router.model.array("keys.weights")[:terms] if has_idf else (np.arange(terms) > UNKNOWN).astype(np.float32)
+        )
         self._past = lru_cache(_PEOPLE_CACHED)(self._describe_past)
 
     def explain(self, questions: Sequence[Thread], routings: Sequence[Routing]) -> None:

@@ -64,9 +64,15 @@ def graph_vectors(past: Sequence[Thread], seed: int) -> ThreadScorer:
     vectors = deepwalk(network.graph, names, _SIZE, rounds=3, length=20, seed=seed)
     nobody = np.zeros(_SIZE)
     people = {user: vectors.get(str(network.first_user + row), nobody) for row, user in enumerate(network.users)}
-    return lambda thread: [
-        _cosine(people.get(thread.asker or "", nobody), people.get(a.user or "", nobody)) for a in all_answers(thread)
-    ]
+    random = np.random.default_rng(seed)
+
+    def score(thread: Thread) -> list[float]:
+        asker = people.get(thread.asker or "", nobody)
+        cosines = [_cosine(asker, people.get(answer.user or "", nobody)) for answer in all_answers(thread)]
+        # Most askers are new, which ties all their answers; chance then decides.
+        return (cosines + 1e-9 * random.random(len(cosines))).tolist()
+
+    return score
 
 
 BASELINES = {

@@ -10,6 +10,7 @@ from cqa_runtime.answers.ranker import AnswerRanker
 from cqa_runtime.errors import CqaError
 from cqa_runtime.model import Model
 from cqa_runtime.threads import Thread, clear_best, named_answers
+from cqa_runtime.updating import can_update, updated
 from cqa_train.answer_task import as_network
 from cqa_train.evaluation.answer_baselines import BASELINES
 from cqa_train.evaluation.metrics import compare, mean_ranks
@@ -41,7 +42,10 @@ def back_test(
     threads = [thread for thread in test if clear_best(thread)]
     if not threads:
         raise CqaError("no test thread has at least two answers and one clear best, so there is nothing to measure")
-    scores: dict[str, Sequence[Sequence[float]]] = {name: answer_scores(run, threads) for name, run in runs.items()}
+    # An updatable ranker is given all threads, since it reads its history as of when each question was asked.
+    everything = {thread.id or "": thread for thread in (*past, *test)}
+    current = {name: updated(run, everything) if can_update(run) else run for name, run in runs.items()}
+    scores: dict[str, Sequence[Sequence[float]]] = {name: answer_scores(run, threads) for name, run in current.items()}
     for name in baselines:
         scores[name] = list(map(BASELINES[name](past, seed), map(unvoted, threads)))
     ranks = {name: list(map(rank_of_best, threads, rows)) for name, rows in scores.items()}

@@ -34,7 +34,9 @@ class Settings(WordSettings, kw_only=True, frozen=True):
     word_dimensions: Count = 64
     units: Count = 64
     dropout: Share = 0.3
-    word_penalty: NonNegative = 5.0  # L2 on the weights of single words, over the whole training set.
+    # L2 penalties over the whole training set, so that they matter less as it grows.
+    word_penalty: NonNegative = 20.0
+    network_penalty: NonNegative = 3.0
 
 
 class Ranker(nn.Module):
@@ -74,11 +76,14 @@ def pair_logistic(scores: Tensor, votes: Tensor) -> Tensor:
 
 class _Threads(AnswerTask):
     ranker: Ranker
-    word_penalty = 0.0
+    settings: Settings
 
     def forward(self, batch: Tensor) -> Tensor:
-        penalty = self.word_penalty / self.examples * self.ranker.words.square().sum()
-        return pair_logistic(self.scores(batch), self.votes[batch]).mean() + penalty
+        ranker, settings = self.ranker, self.settings
+        layers = [layer.weight for layer in ranker.deep if isinstance(layer, nn.Linear)]
+        network = sum(weight.square().sum() for weight in (*layers, 2 * ranker.direct.weight[0, FEATURES:]))
+        penalty = settings.word_penalty * ranker.words.square().sum() + settings.network_penalty * network
+        return pair_logistic(self.scores(batch), self.votes[batch]).mean() + penalty / self.examples
 
     def dev_score(self) -> float | None:
         dev = torch.arange(self.examples, len(self.votes), device=self.votes.device)
@@ -100,7 +105,7 @@ def fit_method(corpus: Corpus, settings: Settings, options: Options) -> Model:
     ranker.vectors = torch.from_numpy(vectors)
     ranker.centre, ranker.inverse_spread = standardiser(inputs["answer_features"])
     task = _Threads(ranker, inputs, answer_rows(train + dev), len(train), margin=0, worth=_worth)
-    task.word_penalty = settings.word_penalty
+    task.settings = settings
     manifest = Manifest(method="answers", task="answers", training=fit(task, settings, options, "answers"))
     return Model(
         manifest, array_parts(weights_of(task) | {"idf": idf}) | {"vocabulary.json": vocabulary.words}
