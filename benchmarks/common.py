@@ -34,7 +34,8 @@ def hardware():
         else []
     )
     vectors = f"{simd.LANES * 32}-bit vectors, {'with' if simd.HAS_VNNI else 'no'} VNNI"
-    return f"{names[0] if names else platform.machine()}, {usable_cpus()} cores, {vectors}; GPU: {', '.join(gpu_names()) or 'none'}"
+    gpus = ", ".join(gpu_names()) or "none"
+    return f"{names[0] if names else platform.machine()}, {usable_cpus()} cores, {vectors}; GPU: {gpus}"
 
 
 def command(name):

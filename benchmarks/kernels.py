@@ -57,7 +57,9 @@ def main():
     router = Router(loads.paper_sized(), "cpu", 1)
     inputs = {"titles": loads.titles(), "50 tokens": loads.long_questions()}
     rows = [[kind, *row] for kind, questions in inputs.items() for row in measure(router, questions, peaks)]
-    title = f"Peak, in billions of multiply-adds a second: {peaks[np.float32] / 1e9:.0f} in float32, {peaks[np.int32] / 1e9:.0f} in 8 bits"
+    title = "Peak: {:.0f} billion multiply-adds/s in float32, {:.0f} in 8 bits".format(
+        *(p / 1e9 for p in peaks.values())
+    )
     print_table(title, ["Questions", "Kernel", "Microseconds a question", "Billion multiply-adds/s", "Of peak"], rows)
 
 

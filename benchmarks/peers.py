@@ -134,8 +134,10 @@ def faiss_router(model):
 
     from cqa_runtime import Router
     from cqa_runtime.backends.base import TopK
+    from cqa_runtime.second_stage.compiled import CompiledSecondStage
 
     router = Router(model, "onnx")
+    router.second_stage = CompiledSecondStage(router.model)
     users, scale, bias = map(router.model.array, ("users", "scale", "bias"))
     index = faiss.IndexFlatIP(users.shape[1] + 1)
     index.add(np.hstack([users * scale[:, None], bias[:, None]]))

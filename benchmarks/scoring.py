@@ -77,7 +77,7 @@ def paper(loads):
         ]
         lead = results["cqa:cpu"]["rate"] / max(results[name]["rate"] for name in EXACT)
         print_table(
-            f"Q-USER-CNN at the paper's size, {len(results['torch']['experts']):,} {kind}: {lead:.1f}x the fastest exact peer",
+            f"The paper's size, {len(results['torch']['experts']):,} {kind}: {lead:.1f}x the fastest exact peer",
             header,
             rows,
         )

@@ -38,7 +38,8 @@ def load(port, target, bodies, clients):
     async def client():
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         for body in remaining:
-            head = f"POST {target} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
+            head = f"POST {target} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+            head += f"Content-Length: {len(body)}\r\n\r\n"
             started = time.perf_counter()
             writer.write(head.encode() + body)
             reply = await reader.readuntil(b"\r\n\r\n")

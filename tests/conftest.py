@@ -3,15 +3,15 @@ import shutil
 
 import pytest
 import torch
-from examples.community import make_threads
 from filelock import FileLock
 from hypothesis import settings
-from support import SMALL_CNN, random_model, write_lines
 
 from cqa_export.exporting import export
 from cqa_export.graphs import router_graphs
 from cqa_runtime import folder
 from cqa_train.training import train
+from examples.community import make_threads
+from support import SMALL_CNN, random_model, write_lines
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

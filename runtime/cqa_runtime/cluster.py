@@ -51,6 +51,7 @@ def chunks_on_ray(paths: Sequence[PathLike], job: Job, scorer: Scorer, address: 
         model=Path(job.model).resolve(),
         people=job.people and Path(job.people).resolve(),
         threads=job.threads or 1,
+        backend=scorer.facts["backend"],
         policy=dataclasses.replace(job.policy, day=job.policy.day or datetime.now(UTC).date())
         if scorer.dispatcher
         else job.policy,
@@ -75,7 +76,7 @@ def _run(files: list[str], job: Job, scorer: Scorer) -> Iterator[tuple[bytes, Co
     context.execution_options.preserve_order, context.enable_progress_bars = True, False
     logging.getLogger("ray.data").setLevel(logging.WARNING)
     needs: dict[str, Any] = {"num_cpus": job.threads or 1} | (
-        {"num_gpus": 1} if job.backend != "auto" and scorer.facts["device"] == "cuda" else {}
+        {"num_gpus": 1} if scorer.facts["device"] == "cuda" else {}
     )
     resources = ray.cluster_resources()
     workers = int(min(len(files), *(resources.get(name[4:7].upper(), 0) // need for name, need in needs.items())))

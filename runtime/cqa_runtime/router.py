@@ -16,6 +16,8 @@ from cqa_runtime.formats.records import Question, number_questions
 from cqa_runtime.model import Model
 from cqa_runtime.pipeline import growing_batches, in_background
 from cqa_runtime.results import Expert, Routing
+from cqa_runtime.second_stage.base import SecondStage
+from cqa_runtime.second_stage.plain import PlainSecondStage
 from cqa_runtime.threads import Thread
 
 Numbered = tuple[int, Thread]
@@ -42,11 +44,13 @@ class Router:
         self.batcher = Batcher(self.model)
         self.backend = open_backend(self.model, backend, threads or usable_cpus(), questions)
         self.nobody_barred = np.zeros(len(self.users), bool)
-        self._second_stage = None
-        if manifest.shortlist:
-            from cqa_runtime.second_stage import SecondStage
+        self.second_stage: SecondStage | None = None
+        if manifest.shortlist and self.backend.compiled:
+            from cqa_runtime.second_stage.compiled import CompiledSecondStage
 
-            self._second_stage = SecondStage(self.model)
+            self.second_stage = CompiledSecondStage(self.model)
+        elif manifest.shortlist:
+            self.second_stage = PlainSecondStage(self.model)
 
     def route(self, question: Question, top_k: int = 10) -> Routing:
         """The best people for one question: a title, or a dict shaped like a line of a questions file."""
@@ -84,10 +88,10 @@ class Router:
             best = TopK(*(np.empty((len(batch.tokens), depth), kind) for kind in (np.int32, np.float32)))
         if batch.candidates:
             self._rank_candidates(batch, barred, best)
-        if self._second_stage is None or batch.context is None:
+        if self.second_stage is None or batch.context is None:
             return best
-        keys = self._second_stage.keys(batch.tokens, batch.context, batch.askers)
-        return self._second_stage.rerank(best, keys, batch.context, min(k, depth))
+        keys = self.second_stage.keys(batch.tokens, batch.context, batch.askers)
+        return self.second_stage.rerank(best, keys, batch.context, min(k, depth))
 
     def confidence(self, scores: np.ndarray) -> np.ndarray | None:
         """The probability that someone with this score answers, if the model was calibrated."""

@@ -1,7 +1,7 @@
 import pytest
-from support import read_lines
 
 from cqa_runtime import import_threads
+from support import read_lines
 
 
 @pytest.fixture

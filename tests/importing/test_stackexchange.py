@@ -4,11 +4,11 @@ import py7zr
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import cli
 
 from cqa_runtime import CqaError, import_threads
 from cqa_runtime.formats.text import PLAIN
 from cqa_runtime.formats.xml_rows import RowParser
+from support import cli
 
 ROWS = """
 <row Id="9" PostTypeId="2" ParentId="10" CreationDate="2020-01-02T00:00:00.000" Score="-2" OwnerUserId="6" Body="early"/>

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 
 import httpx
 import pytest
+
 from support import executable
 
 

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import cli, read_lines, users_of, write_lines
 
 from cqa_runtime import CqaError, Dispatcher, Policy, Router
 from cqa_runtime.live import assignment
 from cqa_runtime.live.people import read_people
 from cqa_runtime.results import Expert
+from support import cli, read_lines, users_of, write_lines
 
 BREAD = "Why does my sourdough loaf stay flat?"
 PEOPLE = [

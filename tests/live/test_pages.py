@@ -3,12 +3,12 @@
 import shutil
 
 import pytest
-from examples.community import make_threads
-from support import write_lines
 
 from cqa_runtime import update
 from cqa_train.evaluation.evaluate import evaluate
 from cqa_train.evaluation.page import render_page
+from examples.community import make_threads
+from support import write_lines
 
 HOSTILE = '"><img id=planted src=x onerror="document.title=\'ran\'"></textarea><b id=planted>$x^$ 面包'
 QUIET = [

@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import msgspec
 import pytest
-from support import PLANTED, cli
 
 from cqa_runtime import Job, Router, update
 from cqa_runtime.service.app import create_app
 from cqa_runtime.service.guard import Access
+from support import PLANTED, cli
 
 BREAD = {"title": "Why does my sourdough loaf stay flat?"}
 

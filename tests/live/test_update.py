@@ -4,13 +4,13 @@ import subprocess
 
 import numpy as np
 import pytest
-from support import cli_without, executable, snapshot, users_of, write_lines
 
 from cqa_export.exporting import export
 from cqa_runtime import CqaError, Router, folder, update
 from cqa_runtime.formats.dates import parse_date
 from cqa_runtime.state.snapshot import morning_of
 from cqa_train.training import train
+from support import cli_without, executable, snapshot, users_of, write_lines
 
 
 @pytest.fixture

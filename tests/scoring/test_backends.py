@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
-from support import PLANTED, random_titles, scores_by_hand, users_of
 
 from cqa_runtime import Router, folder
 from cqa_runtime.model import array_parts
 from cqa_runtime.threads import Thread
+from support import PLANTED, random_titles, scores_by_hand, users_of
 
 TOLERANCE = 1e-4
 

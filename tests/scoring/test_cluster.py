@@ -3,10 +3,10 @@ import time
 
 import psutil
 import pytest
-from examples.community import make_threads
-from support import write_lines
 
 from cqa_runtime import CqaError, Job, Policy, score
+from examples.community import make_threads
+from support import write_lines
 
 ray = pytest.importorskip("ray")
 

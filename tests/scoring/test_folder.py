@@ -4,13 +4,13 @@ import shutil
 
 import numpy as np
 import pytest
-from support import snapshot, users_of
 from xxhash import xxh3_64_hexdigest
 
 from cqa_export import exporting
 from cqa_runtime import CqaError, Router, folder
 from cqa_runtime.model import array_parts
 from cqa_train.methods import q_user_cnn
+from support import snapshot, users_of
 
 
 def edit_manifest(model, change):

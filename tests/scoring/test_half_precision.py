@@ -3,13 +3,13 @@
 import numpy as np
 import onnx
 import pytest
-from support import random_titles, users_of
 
 from cqa_export.graphs import router_graphs
 from cqa_runtime import Router, folder
 from cqa_runtime.backends.cuda import GraphBackend
 from cqa_runtime.backends.pytorch.encoders import load_encoder
 from cqa_runtime.backends.sessions import CPU
+from support import random_titles, users_of
 
 
 def in_half(model, graphs):

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import random_model, random_titles, scores_by_hand
 
 from cqa_runtime import Router, folder
 from cqa_runtime.backends.cpu import simd
@@ -16,6 +15,10 @@ from cqa_runtime.backends.cpu.scan import build_index, scan
 from cqa_runtime.cpus import usable_cpus
 from cqa_runtime.model import Manifest, Model, array_parts
 from cqa_runtime.threads import Thread
+from cqa_train.corpus import Corpus
+from cqa_train.methods.router import deploy
+from cqa_train.training import fit_run
+from support import random_model, random_titles, scores_by_hand, write_lines
 
 
 def unit(vectors):
@@ -100,3 +103,16 @@ def test_threads_respect_a_containers_limit(files, limited, tmp_path, monkeypatc
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     assert usable_cpus(tmp_path) == (1 if limited else 64)
+
+
+def test_the_compiled_second_stage_equals_the_plain_one_among_many_people(history, later, tmp_path):
+    """Enough people to fill several blocks of the count tables, most of them outside any one shortlist."""
+    random = np.random.default_rng(0)
+    for thread in history:
+        thread["answers"] += [{"user": f"p{number}"} for number in random.zipf(1.2, 3) % 700]
+    corpus = Corpus.read([write_lines(tmp_path / "t.jsonl", history)])
+    model = deploy(fit_run(corpus, "router", {"epochs": 2}))
+    assert len(model["user_ids.json"]) > 300
+    compiled, plain = (list(Router(model, name).route_many(later, 80)) for name in ("cpu", "numpy"))
+    for ours, reference in zip(compiled, plain, strict=True):
+        assert [e.score for e in ours.experts] == pytest.approx([e.score for e in reference.experts], abs=1e-4)

@@ -4,9 +4,9 @@ import subprocess
 from itertools import count, islice
 
 import pytest
-from support import cli, cli_without, executable, read_lines, write_lines
 
 from cqa_runtime import CqaError, Job, Router, score
+from support import cli, cli_without, executable, read_lines, write_lines
 
 QUESTION = {"title": "Why does my sourdough loaf stay flat?"}
 

@@ -14,11 +14,11 @@ from unittest.mock import MagicMock, create_autospec
 import numpy as np
 import onnxruntime
 import pytest
-from support import PLANTED, cli, users_of, write_lines
 
 from cqa_export.exporting import export
 from cqa_runtime import CqaError, Router, folder, update
 from cqa_runtime.backends import gpus
+from support import PLANTED, cli, users_of, write_lines
 
 OURS = ["cqa_export.engines", "cqa_runtime.backends.tensorrt.engine", "cqa_runtime.backends.tensorrt.backend"]
 

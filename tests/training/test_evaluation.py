@@ -4,8 +4,6 @@ import random
 
 import numpy as np
 import pytest
-from examples.community import make_threads
-from support import SMALL_CNN, cli, read_lines, write_lines
 
 from cqa_runtime.formats.dates import parse_date
 from cqa_train.corpus import Corpus
@@ -14,6 +12,8 @@ from cqa_train.evaluation.evaluate import evaluate
 from cqa_train.evaluation.metrics import average_precision, calibration_error, compare, mean_ranks
 from cqa_train.evaluation.protocol import Period, replay, split_by_time
 from cqa_train.evaluation.topics import fragile_topics
+from examples.community import make_threads
+from support import SMALL_CNN, cli, read_lines, write_lines
 
 
 def thread(number, day, *answers, **fields):

@@ -6,8 +6,6 @@ import subprocess
 import numpy as np
 import pytest
 import torch
-from support import SMALL_CNN, cli, executable, snapshot, write_lines
-
 
 from cqa_export.exporting import export
 from cqa_runtime import CqaError, Router, folder
@@ -16,6 +14,7 @@ from cqa_train.corpus import Corpus
 from cqa_train.methods import ANSWER_RANKERS, ROUTERS
 from cqa_train.settings import Schedule
 from cqa_train.training import fit_run, train
+from support import SMALL_CNN, cli, executable, snapshot, write_lines
 
 QUICK = SMALL_CNN | {"epochs": 4, "patience": 9}
 

@@ -4,14 +4,13 @@ import random
 
 import numpy as np
 import pytest
-from support import PLANTED, SMALL_CNN, cli, cli_without, read_lines, users_of, write_lines
 
 from cqa_export.exporting import export
 from cqa_runtime import AnswerRanker, CqaError, Router, update
 from cqa_runtime.answers.records import Records
+from cqa_runtime.formats.dates import parse_date
 from cqa_runtime.history import History, StoredThread
 from cqa_runtime.threads import Answer
-from cqa_runtime.formats.dates import parse_date
 from cqa_runtime.vocabulary import Vocabulary
 from cqa_train.corpus import Corpus
 from cqa_train.methods.router import deploy
@@ -20,6 +19,7 @@ from cqa_train.training import fit_run, train
 from cqa_train.vectors.files import read_vectors
 from cqa_train.vectors.glove import glove
 from cqa_train.vectors.walks import Graph
+from support import PLANTED, SMALL_CNN, cli, cli_without, read_lines, users_of, write_lines
 
 RANKERS = {
     "answers": {},

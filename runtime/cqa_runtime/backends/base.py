@@ -63,6 +63,7 @@ class Backend(ABC):
     name: str
     device = "cpu"
     precision = "float32"
+    compiled = True  # Whether a second stage should be, too.
     concurrency = 1  # How many batches are worth running at once.
 
     @abstractmethod

@@ -1,6 +1,5 @@
 """The one function that picks a back end."""
 
-from importlib.util import find_spec
 from pkgutil import resolve_name
 
 from cqa_runtime.backends.base import Backend
@@ -16,10 +15,11 @@ BACKENDS = {
     "cuda": "cqa_runtime.backends.cuda:GraphBackend",
     "torch": "cqa_runtime.backends.pytorch.backend:TorchBackend",
     "cpu": "cqa_runtime.backends.cpu.backend:CpuBackend",
+    "numpy": "cqa_runtime.backends.plain:PlainBackend",
     "onnx": "cqa_runtime.backends.reference:ReferenceBackend",
 }
 # Below this many questions, loading Numba takes longer than it saves.
-_FEW_QUESTIONS = 200
+_FEW_QUESTIONS = 300
 # From this many (question, user) pairs on, the CPU needs longer than a GPU framework takes to start.
 _MANY_PAIRS = 10**10
 
@@ -56,5 +56,4 @@ def open_backend(model: Model, name: str, threads: int, questions: int | None = 
             except Exception as error:  # Drivers and frameworks each fail in their own way.
                 log.info("Not using %s: %s", name, error)
     few = questions is not None and questions < _FEW_QUESTIONS
-    plain = few and not model.manifest.shortlist and "encoder.onnx" in model and find_spec("onnxruntime")
-    return open_backend(model, "onnx" if plain else "cpu", threads)
+    return open_backend(model, "numpy" if few else "cpu", threads)

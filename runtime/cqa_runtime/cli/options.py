@@ -18,7 +18,7 @@ Until = Annotated[
 Report = Annotated[Path | None, typer.Option(help="Also write a JSON report here.")]
 Encoding = Annotated[str | None, typer.Option(help="The text encoding, such as cp1252, if it is not Unicode.")]
 DateOrderOption = Annotated[DateOrder | None, typer.Option(help="How to read 01/02/2024.")]
-BackendName = Annotated[str, typer.Option(help="auto, cpu, onnx, torch, cuda or tensorrt.")]
+BackendName = Annotated[str, typer.Option(help="auto, cpu, numpy, onnx, torch, cuda or tensorrt.")]
 TopK = Annotated[int, typer.Option(min=1, help="How many people per question.")]
 MinConfidence = Annotated[
     float | None, typer.Option(min=0, max=1, help="Name only people at least this likely to answer.")

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cqa_runtime.backends.base import NOBODY, TopK, best_of
-from cqa_runtime.second_stage import PAIR_FEATURES, PER_CHANNEL, Tables, key_rows, pair_features, weigh_keys
+from cqa_runtime.second_stage.base import PAIR_FEATURES, PER_CHANNEL, Tables, key_rows, weigh_keys
+from cqa_runtime.second_stage.compiled import pair_features
 from cqa_runtime.state import keys
 from cqa_runtime.state.events import Events
 from cqa_runtime.state.morning import Morning

@@ -7,8 +7,8 @@ Positions count elements from the start of a C-contiguous array, whatever its sh
 from collections.abc import Callable
 from typing import Any
 
-from llvmlite import ir
 import numba
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils, codegen
 from numba.extending import models, register_model

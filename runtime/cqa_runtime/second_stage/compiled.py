@@ -1,6 +1,4 @@
-"""Re-ranks a shortlist on the host, with a small network over counted features."""
-
-from typing import NamedTuple
+"""The second stage in Numba."""
 
 import numpy as np
 
@@ -21,88 +19,27 @@ from cqa_runtime.backends.cpu.simd import (
 )
 from cqa_runtime.backends.cpu.tiles import PANEL, ROWS, affine, round_up, to_panels
 from cqa_runtime.model import Model
+from cqa_runtime.second_stage.base import (
+    GAP,
+    PAIR_FEATURES,
+    PER_CHANNEL,
+    SHARE,
+    STRONGEST,
+    Keys,
+    Network,
+    SecondStage,
+    Tables,
+)
 from cqa_runtime.state.keys import ASKER, CHANNELS, NO_KEY, TAG, WORD
 
-# Per channel: the mean evidence of the question's keys at three half-lives, the share of those keys that the
-# person has answered, and the strongest evidence of any one. Then come how much the
-# question's words weigh and whether it has tags, and last the first stage's score.
-PER_CHANNEL = 5
-PAIR_FEATURES = CHANNELS * PER_CHANNEL + 3
-_SHARE, _STRONGEST = 3, 4
-# People outside the shortlist start this far below its last.
-_GAP = 0.01
 
-
-class Tables(NamedTuple):
-    starts: np.ndarray  # [key] its first block
-    blocks: np.ndarray  # [block] which 64 slots it covers
-    masks: np.ndarray  # [block] which of them have answered the key
-    firsts: np.ndarray  # [block] the row of `values` for the first of those
-    values: np.ndarray
-    slots: np.ndarray  # [user]
-    volumes: np.ndarray  # [user, half-life]
-
-
-class Keys(NamedTuple):
-    """[question, position] arrays. A weight of zero marks padding; a channel's weights are relative."""
-
-    rows: np.ndarray
-    channels: np.ndarray
-    weights: np.ndarray
-
-
-class Network(NamedTuple):
-    pair_panels: np.ndarray
-    bias: np.ndarray
-    people: np.ndarray  # [user, unit] the person's share of the hidden layer
-    context: np.ndarray  # [context key, unit]
-    floors: np.ndarray  # [unit] 0 for a ReLU, minus infinity for a linear unit
-    output: np.ndarray
-
-
-def weigh_keys(rows: np.ndarray, channels: np.ndarray, weights: np.ndarray) -> Keys:
-    """`channels` and `weights` describe every key but the askers', who come after."""
-    is_asker = rows >= len(channels)
-    fixed = np.where(is_asker, 0, rows)
-    return Keys(
-        rows, np.where(is_asker, np.int8(ASKER), channels[fixed]), np.where(is_asker, np.float32(1), weights[fixed])
-    )
-
-
-def key_rows(tokens: np.ndarray, context: np.ndarray, askers: np.ndarray, terms: int, fixed: int) -> np.ndarray:
-    """Terms, context keys and askers in the one numbering, with 0 for none."""
-    others = np.concatenate(
-        [np.where(context == NO_KEY, 0, context + terms), np.where(askers < 0, 0, askers + fixed)[:, None]], 1
-    )
-    return np.concatenate([tokens, others], axis=1, dtype=np.int32)
-
-
-class SecondStage:
+class CompiledSecondStage(SecondStage):
     def __init__(self, model: Model) -> None:
-        second = model.arrays("second.")
-        self.size = model.manifest.shortlist
-        self._terms = len(model.array("encoder.embedding"))
-        self._channels, self._weights = model.array("keys.channels"), model.array("keys.weights")
-        self._tables = Tables(
-            **model.arrays("counts."), slots=model.array("people.slots"), volumes=model.array("people.volumes")
-        )
-        pair = second["pair.weight"] * second["inverse_spread"]
-        self._network = Network(
-            to_panels(pair),
-            -pair @ second["centre"],
-            model.array("people.hidden"),
-            second["context"],
-            second["floors"],
-            second["output"],
-        )
-
-    def keys(self, tokens: np.ndarray, context: np.ndarray, askers: np.ndarray) -> Keys:
-        rows = key_rows(tokens, context, askers, self._terms, len(self._channels))
-        return weigh_keys(rows, self._channels, self._weights)
+        super().__init__(model)
+        self._packed = self.network._replace(pair=to_panels(self.network.pair))
 
     def rerank(self, first: TopK, keys: Keys, context: np.ndarray, k: int) -> TopK:
-        """The best k. People outside the shortlist keep their order, below it."""
-        return TopK(*_rerank(self._tables, self._network, keys, context, *first, self.size, k))
+        return TopK(*_rerank(self.tables, self._packed, keys, context, *first, self.size, k))
 
 
 @kernel
@@ -189,8 +126,8 @@ def _describe(
                 hits &= hits - 1
                 for life in range(3):
                     line[column + np.uint64(life)] += weight * values[row, life]
-                line[column + np.uint64(_SHARE)] += weight
-                strongest = column + np.uint64(_STRONGEST)
+                line[column + np.uint64(SHARE)] += weight
+                strongest = column + np.uint64(STRONGEST)
                 line[strongest] = max(line[strongest], values[row, 2])
 
     for channel in range(CHANNELS):
@@ -201,8 +138,8 @@ def _describe(
                 line, volume = features[place], volumes[np.uint64(users[place])]
                 for life in range(3):
                     line[column + np.uint64(life)] = line[column + np.uint64(life)] * inverse - usual * volume[life]
-                line[column + np.uint64(_SHARE)] *= inverse
-                line[column + np.uint64(_STRONGEST)] -= usual * volume[2]
+                line[column + np.uint64(SHARE)] *= inverse
+                line[column + np.uint64(STRONGEST)] -= usual * volume[2]
     wording, tagged = np.log1p(mass[WORD]), mass[TAG] > 0
     for place in range(len(users)):
         features[place, PAIR_FEATURES - 3], features[place, PAIR_FEATURES - 2] = wording, tagged
@@ -254,5 +191,5 @@ def _rerank(
                 unpack_score(pairs[place]),
             )
         for place in range(size, k):
-            best_scores[question, place] += lowest - _GAP - scores[question, size - 1]
+            best_scores[question, place] += lowest - GAP - scores[question, size - 1]
     return best_users, best_scores
