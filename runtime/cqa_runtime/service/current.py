@@ -28,7 +28,8 @@ class Current:
         stamp = self._read_stamp()
         if stamp == self._stamp:
             return
-        self._stamp, problems = stamp, []
+        self._stamp = stamp
+        problems: list[str] = []
         with _noting(problems):
             self._people = self._read_people()
         with _noting(problems):
