@@ -5,6 +5,7 @@ import numpy as np
 from benchmarks.common import arguments, fastest, hardware, print_table
 from benchmarks.workloads import Workloads
 from cqa_runtime import Router
+from cqa_runtime.backends.cpu.scan import TILE
 from cqa_runtime.backends.cpu.simd import njit
 from cqa_runtime.backends.cpu.tiles import PANEL, ROWS, aligned_zeros, load_panel_row, multiply_tile, store_panel_row
 from cqa_runtime.formats.threads import read_threads
@@ -12,17 +13,18 @@ from cqa_runtime.formats.threads import read_threads
 _DEPTH, _TURNS, _QUESTIONS = 128, 200_000, 4096
 
 
-@njit
-def _spin(left, panels, out):
-    for _ in range(_TURNS):
-        for row, sums in enumerate(multiply_tile(left, 0, panels, 0, load_panel_row(out, 0))):
-            store_panel_row(out, row * PANEL, sums)
-
-
 def peak(kind):
     """Multiply-adds a second on data that stays in the L1 cache."""
+    rows, products = (TILE, 4) if kind == np.int32 else (ROWS, 1)
+
+    @njit
+    def spin(left, panels, out):
+        for _ in range(_TURNS):
+            for row, sums in enumerate(multiply_tile(left, 0, panels, 0, load_panel_row(out, 0))[:rows]):
+                store_panel_row(out, row * PANEL, sums)
+
     arrays = [aligned_zeros(shape, kind) for shape in ((ROWS, _DEPTH), (1, _DEPTH, PANEL), (ROWS, PANEL))]
-    return _TURNS * ROWS * PANEL * _DEPTH * (4 if kind == np.int32 else 1) / fastest(lambda: _spin(*arrays), 5)
+    return _TURNS * rows * PANEL * _DEPTH * products / fastest(lambda: spin(*arrays), 5)
 
 
 def measure(router, questions, peaks):

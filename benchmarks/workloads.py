@@ -47,13 +47,9 @@ class Workloads:
         return write_lines(self.work / f"{community}-{count}.jsonl", records)
 
     def trained(self, community, method):
-        """With default settings, except that Q-USER-CNN gets two epochs."""
         model, trained = (self.work / f"{community}-{method}{suffix}" for suffix in ("", "-run"))
         if not (model / folder.MANIFEST).exists():
-            epochs = ["--epochs", 2] if method != "router" else []
-            run(
-                command("cqa-train"), self.data / f"{community}.jsonl.gz", "--method", method, "--out", trained, *epochs
-            )
+            run(command("cqa-train"), self.data / f"{community}.jsonl.gz", "--method", method, "--out", trained)
             run(command("cqa-export"), trained, "--out", model)
         return model
 

@@ -25,7 +25,10 @@ def unit(vectors):
     return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
 
 
-@given(st.integers(0, 10**6), st.integers(1, 400), st.integers(1, 70), st.sampled_from([0.003, 1.0]), st.booleans())
+SIZES = st.integers(1, 70) | st.sampled_from([200, 1031])
+
+
+@given(st.integers(0, 10**6), st.integers(1, 400), SIZES, st.sampled_from([0.003, 1.0]), st.booleans())
 def test_the_scan_is_exact(seed, users, size, spread, saturating):
     """Also for near-identical users, and for vectors whose every byte is extreme."""
     random = np.random.default_rng(seed)

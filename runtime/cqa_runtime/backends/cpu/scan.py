@@ -12,8 +12,10 @@ import numpy as np
 
 from cqa_runtime.backends.base import NOBODY
 from cqa_runtime.backends.cpu.best import keep_best, pack, unpack_score, unpack_user
+from cqa_runtime.backends.cpu.rounding import quantise, starting_sum
 from cqa_runtime.backends.cpu.simd import (
     LANES,
+    SHORT_SUMS,
     UNSIGNED_MIDPOINT,
     accumulate,
     at_least,
@@ -23,16 +25,16 @@ from cqa_runtime.backends.cpu.simd import (
     load,
     lowest_bit,
     multiply,
-    splat,
     to_floats,
-    total,
 )
-from cqa_runtime.backends.cpu.tiles import PANEL, ROWS, aligned_zeros, load_panel_row, multiply_tile, round_up
+from cqa_runtime.backends.cpu.tiles import PANEL, ROWS, aligned_zeros, dot, load_panel_row, multiply_tile
 
 # Covers float32 rounding, in the bound and in the exact score, relative to the size of the terms.
 _ROUNDING = 2e-5
 # The 8-bit copies of this many questions stay in the L2 cache while every panel passes them.
 _BLOCK = 1024
+# Questions a tile. AVX2's byte product needs a register of its own, which leaves none for a fourth row of sums.
+TILE = 3 if SHORT_SUMS and LANES == 8 else ROWS
 _STEP, _SLOPE, _CEILING = range(3)
 
 
@@ -59,44 +61,17 @@ def build_index(vectors: np.ndarray, scale: np.ndarray, bias: np.ndarray) -> Use
     return index
 
 
-@inlined
-def dot(left: np.ndarray, left_row: int, right: np.ndarray, right_row: int) -> float:
-    width = left.shape[1]
-    whole = width - width % LANES
-    sums = splat(0.0)
-    for column in range(0, whole, LANES):
-        sums = accumulate(sums, load(left, left_row * width + column), load(right, right_row * width + column))
-    result = total(sums)
-    for column in range(whole, width):
-        result += left[left_row, column] * right[right_row, column]
-    return result
-
-
-@kernel
-def _quantise(vector: np.ndarray, levels: int, rounded: np.ndarray, lost: np.ndarray) -> tuple[Any, Any]:
-    """Fill `rounded` with whole numbers up to `levels`; return their step and the norm of what was lost."""
-    magnitudes, largest = vector.view(np.int32), np.int32(0)
-    for column in range(len(vector)):
-        largest = max(largest, np.int32(magnitudes[column] & 0x7FFFFFFF))
-    step = np.float32(np.maximum(np.int32(largest).view(np.float32), 1e-20) / levels)
-    inverse = np.float32(1) / step
-    for column in range(len(vector)):
-        level = np.rint(vector[column] * inverse)
-        rounded[column] = np.int32(level)
-        lost[0, column] = vector[column] - level * step
-    return step, np.sqrt(dot(lost, 0, lost, 0))
-
-
 @kernel
 def _fill_index(index: UserIndex) -> None:
     rounded = np.zeros(index.panels.shape[1] * 4, np.int8)
     packed, lost = rounded.view(np.int32), np.empty((1, index.vectors.shape[1]), np.float32)
+    midpoints = np.full(len(rounded), UNSIGNED_MIDPOINT, np.uint8)
     for slot, user in enumerate(index.order):
-        step, error = _quantise(index.vectors[user], 127, rounded, lost)
+        step, error = quantise(index.vectors[user], 127, rounded, lost)
         panel, lane = slot // PANEL, slot % PANEL
         for group in range(len(packed)):
             index.panels[panel, group, lane] = packed[group]
-        index.offsets[slot] = -UNSIGNED_MIDPOINT * rounded.sum()
+        index.offsets[slot] = starting_sum(rounded, midpoints)
         scale, bias = index.scale[user], index.bias[user]
         index.terms[panel, _STEP, lane] = scale * step
         index.terms[panel, _SLOPE, lane] = abs(scale) * (1 + error)
@@ -132,7 +107,7 @@ def _scan_block(
     count, k = users.shape
     rounded = np.zeros(panels.shape[1] * 4, np.int8)
     lost = np.empty((1, encodings.shape[1]), np.float32)
-    unsigned = np.zeros((round_up(count, ROWS), len(rounded)), np.uint8)
+    unsigned = np.zeros((count + ROWS, len(rounded)), np.uint8)
     # Step, error and threshold of each question. Spare rows can admit no one.
     questions = np.zeros((len(unsigned), 3), np.float32)
     questions[count:, 2] = np.inf
@@ -143,7 +118,7 @@ def _scan_block(
     # One bit per adjusted user, modulo 64, spares most survivors the search for their adjustment.
     sieves = np.zeros(count, np.int64)
     for row in range(count):
-        questions[row, 0], questions[row, 1] = _quantise(encodings[row], UNSIGNED_MIDPOINT - 1, rounded, lost)
+        questions[row, 0], questions[row, 1] = quantise(encodings[row], UNSIGNED_MIDPOINT - 1, rounded, lost)
         questions[row, 2] = -np.inf
         for column in range(len(rounded)):
             unsigned[row, column] = rounded[column] + UNSIGNED_MIDPOINT
@@ -156,7 +131,7 @@ def _scan_block(
                 sizes[row] += 1
 
     packed = unsigned.view(np.int32)
-    open_tiles = np.arange(0, count, ROWS)
+    open_tiles = np.arange(0, count, TILE)
     open_count = len(open_tiles)
     for panel in range(len(panels)):
         initial = load_panel_row(offsets, panel * PANEL)
@@ -164,7 +139,7 @@ def _scan_block(
         for position in range(open_count):
             first = open_tiles[position]
             lowest = min(questions[first, 2], questions[first + 1, 2])
-            if limits[panel] < min(lowest, questions[first + 2, 2], questions[first + 3, 2]):
+            if limits[panel] < min(lowest, questions[first + 2, 2], questions[first + TILE - 1, 2]):
                 continue
             open_tiles[still_open] = first
             still_open += 1
@@ -173,11 +148,11 @@ def _scan_block(
                 _survivors(tile[0], terms, panel, questions, first),
                 _survivors(tile[1], terms, panel, questions, first + 1),
                 _survivors(tile[2], terms, panel, questions, first + 2),
-                _survivors(tile[3], terms, panel, questions, first + 3),
+                _survivors(tile[3], terms, panel, questions, first + 3) if TILE == 4 else 0,
             )
             if not found[0] | found[1] | found[2] | found[3]:
                 continue
-            for row in range(first, min(first + ROWS, count)):
+            for row in range(first, min(first + TILE, count)):
                 bits, size = found[row - first], sizes[row]
                 while bits:
                     user = order[panel * PANEL + lowest_bit(bits)]

@@ -22,6 +22,9 @@ LANES = 16 if "+avx512bw" in FEATURES else 8
 HAS_VNNI = ("+avx512vnni" if LANES == 16 else "+avxvnni") in FEATURES
 # Without VNNI, x86 adds byte products in pairs that saturate at 16 bits, unless one side has only 7.
 UNSIGNED_MIDPOINT = 128 if HAS_VNNI else 64
+# Widening those pairs would take a second multiplication, so a lane keeps two 16-bit sums until `to_floats`.
+# They wrap on the way, and are right if their final values fit.
+SHORT_SUMS = "+avx2" in FEATURES and not HAS_VNNI
 
 kernel = njit(cache=True, nogil=True, error_model="numpy")
 inlined = njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
@@ -29,6 +32,12 @@ inlined = njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, n
 _I32 = ir.IntType(32)
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTS = ir.VectorType(_I32, LANES)
+_SHORTS = ir.VectorType(ir.IntType(16), 2 * LANES)
+_BYTES = ir.VectorType(ir.IntType(8), 4 * LANES)
+_PAIR_BYTES, _PAIR_SHORTS = {
+    16: ("llvm.x86.avx512.pmaddubs.w.512", "llvm.x86.avx512.pmaddw.d.512"),
+    8: ("llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx2.pmadd.wd"),
+}[LANES]
 
 
 class _Register(types.Type):
@@ -116,8 +125,16 @@ def maximum(_: Any, left: Any, right: Any) -> Typed:
 
 
 @intrinsic
-def to_floats(_: Any, register: Any) -> Typed:
-    return _floats(_ints), lambda _c, builder, _s, arguments: builder.sitofp(arguments[0], _FLOATS)
+def to_floats(_: Any, sums: Any) -> Typed:
+    """Each lane's sum of byte products."""
+
+    def build(_c: Any, builder: Any, _s: Any, arguments: Any) -> Any:
+        sums = arguments[0]
+        if SHORT_SUMS:
+            sums = _call(builder, _PAIR_SHORTS, _INTS, builder.bitcast(sums, _SHORTS), _SHORTS([1] * 2 * LANES))
+        return builder.sitofp(sums, _FLOATS)
+
+    return _floats(_ints), build
 
 
 @intrinsic
@@ -169,15 +186,9 @@ def accumulate(_: Any, sums: Any, left: Any, right: Any) -> Typed:
 def _accumulate_bytes(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
     if HAS_VNNI:
         return _call(builder, f"llvm.x86.avx512.vpdpbusd.{LANES * 32}", _INTS, sums, unsigned, signed)
-    if "+avx2" in FEATURES:
-        bytes_, shorts = ir.VectorType(ir.IntType(8), LANES * 4), ir.VectorType(ir.IntType(16), LANES * 2)
-        first, second = {
-            16: ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512"),
-            8: ("avx2.pmadd.ub.sw", "avx2.pmadd.wd"),
-        }[LANES]
-        operands = builder.bitcast(unsigned, bytes_), builder.bitcast(signed, bytes_)
-        pairs = _call(builder, f"llvm.x86.{first}", shorts, *operands)
-        return builder.add(sums, _call(builder, f"llvm.x86.{second}", _INTS, pairs, shorts([1] * LANES * 2)))
+    if SHORT_SUMS:
+        pairs = _call(builder, _PAIR_BYTES, _SHORTS, builder.bitcast(unsigned, _BYTES), builder.bitcast(signed, _BYTES))
+        return builder.bitcast(builder.add(builder.bitcast(sums, _SHORTS), pairs), _INTS)
     for byte in range(4):
         up, down = _INTS([24 - 8 * byte] * LANES), _INTS([24] * LANES)
         left, right = (builder.lshr(builder.shl(unsigned, up), down), builder.ashr(builder.shl(signed, up), down))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from cqa_runtime.backends.cpu.simd import LANES, accumulate, broadcast, inlined, kernel, load, store
+from cqa_runtime.backends.cpu.simd import LANES, accumulate, broadcast, inlined, kernel, load, splat, store, total
 
 # Twelve registers of sums hide the latency of a multiply-add, and still fit AVX2's sixteen.
 ROWS = 4
@@ -71,6 +71,19 @@ def multiply_tile(left: np.ndarray, row: int, panels: np.ndarray, panel: int, in
         third = _accumulate_row(third, broadcast(left, position + 2 * stride), right)
         fourth = _accumulate_row(fourth, broadcast(left, position + 3 * stride), right)
     return first, second, third, fourth
+
+
+@inlined
+def dot(left: np.ndarray, left_row: int, right: np.ndarray, right_row: int) -> float:
+    width = left.shape[1]
+    whole = width - width % LANES
+    sums = splat(0.0)
+    for column in range(0, whole, LANES):
+        sums = accumulate(sums, load(left, left_row * width + column), load(right, right_row * width + column))
+    result = total(sums)
+    for column in range(whole, width):
+        result += left[left_row, column] * right[right_row, column]
+    return result
 
 
 @kernel
