@@ -5,7 +5,7 @@ import numpy as np
 from benchmarks.common import arguments, fastest, hardware, print_table
 from benchmarks.workloads import Workloads
 from cqa_runtime import Router
-from cqa_runtime.backends.cpu.scan import TILE
+from cqa_runtime.backends.cpu.scan import TILE, build_index, scan
 from cqa_runtime.backends.cpu.simd import njit
 from cqa_runtime.backends.cpu.tiles import PANEL, ROWS, aligned_zeros, load_panel_row, multiply_tile, store_panel_row
 from cqa_runtime.formats.threads import read_threads
@@ -32,14 +32,16 @@ def measure(router, questions, peaks):
     weights = router.model.arrays("encoder.")
     per_word = sum(array.size for name, array in weights.items() if name.startswith("filters") and array.ndim == 3)
     encoding = fastest(lambda: router.backend.encode(batch.tokens), 5)
-    scanning = fastest(lambda: router.rank(batch, 10), 5) - encoding
+    encodings, users = router.backend.encode(batch.tokens), router.model.array("users")
+    uncentred = build_index(users, *map(router.model.array, ("scale", "bias")), np.zeros_like(users[0]))
+    scanning = fastest(lambda: scan(uncentred, encodings, *batch.adjustments, np.zeros(len(users), bool), 10), 5)
     work = {
         "encoder": (
             encoding,
             len(np.unique(batch.tokens)) * per_word + _QUESTIONS * weights["dense.weight"].size,
             np.float32,
         ),
-        "scan": (scanning, _QUESTIONS * router.model.array("users").size, np.int32),
+        "scan, with no pruning": (scanning, _QUESTIONS * users.size, np.int32),
     }
     return [
         [

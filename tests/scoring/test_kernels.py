@@ -30,7 +30,7 @@ SIZES = st.integers(1, 70) | st.sampled_from([200, 1031])
 
 @given(st.integers(0, 10**6), st.integers(1, 400), SIZES, st.sampled_from([0.003, 1.0]), st.booleans())
 def test_the_scan_is_exact(seed, users, size, spread, saturating):
-    """Also for near-identical users, and for vectors whose every byte is extreme."""
+    """Also for near-identical users, and for vectors whose every byte is extreme, and for any centre."""
     random = np.random.default_rng(seed)
     vectors, questions = (random.normal(size=size) + spread * random.normal(size=(n, size)) for n in (users, 7))
     if saturating:
@@ -41,11 +41,27 @@ def test_the_scan_is_exact(seed, users, size, spread, saturating):
         "bias": spread * random.normal(size=users),
     }
     model = Model(Manifest(method=""), array_parts({name: array.astype(np.float32) for name, array in arrays.items()}))
-    index, k = build_index(*map(model.array, arrays)), min(users, 5)
+    centre = unit(questions).mean(axis=0) * np.float32([0, 1, 1, -1][seed % 4])
+    index, k = build_index(*map(model.array, arrays), centre), min(users, 5)
     nothing = np.zeros(8, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32)
     _, scores = scan(index, unit(questions), *nothing, np.zeros(users, bool), k)
     exact = arrays["scale"] * (unit(questions).astype(float) @ arrays["users"].T) + arrays["bias"]
     np.testing.assert_allclose(scores, -np.sort(-exact)[:, :k], atol=3e-6)
+
+
+@pytest.mark.parametrize("side", [1, -1])
+@pytest.mark.parametrize("spread", [0.05, 0.5, 2])
+def test_stopping_early_misses_no_one(side, spread):
+    """In three dimensions the limits are nearly reached, so one that is too low shows."""
+    random = np.random.default_rng(0)
+    vectors, questions = unit(random.normal(size=(3000, 3))), unit([1, 0, 0] + spread * random.normal(size=(1100, 3)))
+    scale, bias = random.uniform(0.5, 1.5, 3000).astype(np.float32), random.uniform(0, 0.3, 3000).astype(np.float32)
+    for array in (vectors, scale, bias):
+        array.flags.writeable = False
+    index = build_index(vectors, scale, bias, np.float32([side, 0, 0]))
+    nothing = np.zeros(1101, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32)
+    _, scores = scan(index, questions, *nothing, np.zeros(3000, bool), 3)
+    np.testing.assert_allclose(scores, -np.sort(-(scale * (questions @ vectors.T) + bias))[:, :3], atol=3e-6)
 
 
 def test_compiled_selection_orders_by_score_then_user():

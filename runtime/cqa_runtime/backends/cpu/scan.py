@@ -3,7 +3,8 @@
 With q and u the true vectors and q', u' their 8-bit versions,
     |q.u - q'.u'| <= |q - q'| |u'| + |q| |u - u'|,
 so a user whose 8-bit score plus that bound is below the k-th best score so far cannot be in the top k.
-Users are stored by falling bias + |scale|, the most they can score, so the scan can also stop early.
+With c a typical encoding, q.u <= c.u + |q - c|. Users are stored by falling limit, bias + scale * c.u + |scale|,
+which is the most they can score at a distance of 1 from c, so the scan can also stop early.
 """
 
 from typing import Any, NamedTuple
@@ -46,17 +47,24 @@ class UserIndex(NamedTuple):
     panels: np.ndarray  # [panel, four dimensions, slot in panel] packed signed bytes
     offsets: np.ndarray  # [slot] cancels the midpoint that makes a question's bytes unsigned
     terms: np.ndarray  # [panel, term, slot in panel]: bound = step * product + slope * |q - q'| + ceiling
-    limits: np.ndarray  # [panel] the most that anyone from this panel on can score
+    limits: np.ndarray  # [panel] the highest limit from this panel on
+    centre: np.ndarray
+    extremes: np.ndarray  # The least and the greatest |scale|.
 
 
-def build_index(vectors: np.ndarray, scale: np.ndarray, bias: np.ndarray) -> UserIndex:
-    limits = bias + np.abs(scale) + np.float32(2 * _ROUNDING) * (np.abs(bias) + np.abs(scale))
+def build_index(vectors: np.ndarray, scale: np.ndarray, bias: np.ndarray, centre: np.ndarray) -> UserIndex:
+    """Any centre of norm up to 1 gives exact results. The nearer the encodings lie to it, the sooner scans stop."""
+    size = np.abs(scale)
+    limits = bias + size + np.float32(2 * _ROUNDING) * (np.abs(bias) + size)
+    if centre.any():
+        limits += scale * np.einsum("ij,j->i", vectors, centre)
     order = np.argsort(-limits, kind="stable").astype(np.int32)
     count = -(-len(order) // PANEL)
     panels = aligned_zeros((count, -(-vectors.shape[1] // 4), PANEL), np.int32)
     offsets, terms = aligned_zeros((count * PANEL,), np.int32), aligned_zeros((count, 3, PANEL))
     terms[:, _CEILING] = np.nan  # No comparison passes, so spare slots never survive.
-    index = UserIndex(vectors, scale, bias, order, panels, offsets, terms, limits[order[::PANEL]])
+    extremes = np.array([size.min(initial=1e30), size.max(initial=0)], np.float32)
+    index = UserIndex(vectors, scale, bias, order, panels, offsets, terms, limits[order[::PANEL]], centre, extremes)
     _fill_index(index)
     return index
 
@@ -96,6 +104,8 @@ def _survivors(sums: Any, terms: np.ndarray, panel: int, questions: np.ndarray, 
 def _scan_block(
     index: UserIndex,
     encodings: np.ndarray,
+    block: np.ndarray,
+    leeways: np.ndarray,
     starts: np.ndarray,
     adjusted: np.ndarray,
     adjustments: np.ndarray,
@@ -103,30 +113,32 @@ def _scan_block(
     users: np.ndarray,
     scores: np.ndarray,
 ) -> None:
-    vectors, scale, bias, order, panels, offsets, terms, limits = index
-    count, k = users.shape
+    vectors, scale, bias, order, panels, offsets, terms, limits = index[:8]
+    count, k = len(block), users.shape[1]
     rounded = np.zeros(panels.shape[1] * 4, np.int8)
     lost = np.empty((1, encodings.shape[1]), np.float32)
     unsigned = np.zeros((count + ROWS, len(rounded)), np.uint8)
     # Step, error and threshold of each question. Spare rows can admit no one.
     questions = np.zeros((len(unsigned), 3), np.float32)
     questions[count:, 2] = np.inf
+    # A question is done at the first panel whose limit is below this.
+    stops = questions[:, 2].copy()
     room = k + max(k // 2, 6)
     best = np.empty((count, room + PANEL + (starts[1:] - starts[:-1]).max()), np.int64)
     spare = np.empty(best.shape[1], np.int64)
     sizes = np.zeros(count, np.int64)
     # One bit per adjusted user, modulo 64, spares most survivors the search for their adjustment.
     sieves = np.zeros(count, np.int64)
-    for row in range(count):
-        questions[row, 0], questions[row, 1] = quantise(encodings[row], UNSIGNED_MIDPOINT - 1, rounded, lost)
-        questions[row, 2] = -np.inf
+    for row, question in enumerate(block):
+        questions[row, 0], questions[row, 1] = quantise(encodings[question], UNSIGNED_MIDPOINT - 1, rounded, lost)
+        questions[row, 2] = stops[row] = -np.inf
         for column in range(len(rounded)):
             unsigned[row, column] = rounded[column] + UNSIGNED_MIDPOINT
-        for entry in range(starts[row], starts[row + 1]):
+        for entry in range(starts[question], starts[question + 1]):
             user = adjusted[entry]
             sieves[row] |= 1 << (user & 63)
             if adjustments[entry] > -np.inf and not barred[user]:
-                score = scale[user] * dot(encodings, row, vectors, user) + bias[user] + adjustments[entry]
+                score = scale[user] * dot(encodings, question, vectors, user) + bias[user] + adjustments[entry]
                 best[row, sizes[row]] = pack(score, user)
                 sizes[row] += 1
 
@@ -138,8 +150,7 @@ def _scan_block(
         still_open = 0
         for position in range(open_count):
             first = open_tiles[position]
-            lowest = min(questions[first, 2], questions[first + 1, 2])
-            if limits[panel] < min(lowest, questions[first + 2, 2], questions[first + TILE - 1, 2]):
+            if limits[panel] < min(stops[first], stops[first + 1], stops[first + 2], stops[first + TILE - 1]):
                 continue
             open_tiles[still_open] = first
             still_open += 1
@@ -153,32 +164,34 @@ def _scan_block(
             if not found[0] | found[1] | found[2] | found[3]:
                 continue
             for row in range(first, min(first + TILE, count)):
-                bits, size = found[row - first], sizes[row]
+                bits, size, question = found[row - first], sizes[row], block[row]
                 while bits:
                     user = order[panel * PANEL + lowest_bit(bits)]
                     bits &= bits - 1
                     if barred[user] or (
-                        sieves[row] >> (user & 63) & 1 and _holds(adjusted, starts[row], starts[row + 1], user)
+                        sieves[row] >> (user & 63) & 1
+                        and _holds(adjusted, starts[question], starts[question + 1], user)
                     ):
                         continue
-                    score = scale[user] * dot(encodings, row, vectors, user) + bias[user]
+                    score = scale[user] * dot(encodings, question, vectors, user) + bias[user]
                     best[row, size] = pack(score, user)
                     size += score >= questions[row, 2]
                 if size >= room:
                     questions[row, 2] = unpack_score(keep_best(best[row], size, k, spare))
+                    stops[row] = questions[row, 2] - leeways[question]
                     size = k
                 sizes[row] = size
         open_count = still_open
         if not open_count:
             break
 
-    for row in range(count):
+    for row, question in enumerate(block):
         size = min(sizes[row], k)
         if size:
             keep_best(best[row], sizes[row], size, spare)
         for place in range(k):
-            users[row, place] = unpack_user(best[row, place]) if place < size else NOBODY
-            scores[row, place] = unpack_score(best[row, place]) if place < size else -np.inf
+            users[question, place] = unpack_user(best[row, place]) if place < size else NOBODY
+            scores[question, place] = unpack_score(best[row, place]) if place < size else -np.inf
 
 
 @inlined
@@ -190,6 +203,17 @@ def _holds(ascending: np.ndarray, start: int, end: int, value: int) -> bool:
 
 
 @kernel
+def _leeways(encodings: np.ndarray, centre: np.ndarray, extremes: np.ndarray) -> np.ndarray:
+    """For each encoding, the most that anyone's score can exceed their limit. Near the centre it is negative."""
+    leeways, apart = np.empty(len(encodings), np.float32), np.empty((1, len(centre)), np.float32)
+    for row in range(len(encodings)):
+        for column in range(len(centre)):
+            apart[0, column] = encodings[row, column] - centre[column]
+        excess = np.sqrt(dot(apart, 0, apart, 0)) - 1 + _ROUNDING
+        leeways[row] = excess * extremes[int(excess > 0)]
+    return leeways
+
+
 def scan(
     index: UserIndex,
     encodings: np.ndarray,
@@ -202,10 +226,10 @@ def scan(
     """The k best users of each encoding, whose norm is at most 1, and their scores."""
     users = np.empty((len(encodings), k), np.int32)
     scores = np.empty((len(encodings), k), np.float32)
-    for first in range(0, len(encodings), _BLOCK):
-        last = first + _BLOCK
-        rows = starts[first : last + 1]
-        _scan_block(
-            index, encodings[first:last], rows, adjusted, adjustments, barred, users[first:last], scores[first:last]
-        )
+    leeways = _leeways(encodings, index.centre, index.extremes)
+    # A tile runs until its last question is done, so questions that will stop together share one.
+    order = leeways.argsort()
+    for first in range(0, len(order), _BLOCK):
+        block = order[first : first + _BLOCK]
+        _scan_block(index, encodings, block, leeways, starts, adjusted, adjustments, barred, users, scores)
     return users, scores
