@@ -14,7 +14,8 @@ class CpuBackend(Backend):
     def __init__(self, model: Model, threads: int) -> None:
         self.concurrency = threads
         self._encoder = CnnEncoder(model) if model.manifest.encoder == "cnn" else BagEncoder(model)
-        self._index = build_index(*map(model.array, ("users", "scale", "bias")), self._encoder.centre())
+        users, scale, bias = map(model.array, ("users", "scale", "bias"))
+        self._index = build_index(users, scale, bias, self._encoder.centre())
 
     def encode(self, tokens: np.ndarray) -> np.ndarray:
         return self._encoder(tokens)
