@@ -1,5 +1,6 @@
 """What an import kept, what it left out, and which accounts look like auto-replies."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import timedelta
@@ -11,6 +12,8 @@ from cqa_runtime.threads import UNDATED, Thread
 
 _FEWEST_THREADS = 5
 _INSTANT = timedelta(minutes=2)
+# Assistants that write a new reply each time give no other sign.
+_NAMED_LIKE_A_BOT = re.compile(r"(?i:[-_ ](bot|agent|assistant))$|[a-z]Bot$").search
 
 
 class Summary(Struct):
@@ -80,17 +83,18 @@ class Tally:
     def summary(self) -> Summary:
         self._summary.answerers = len(self._habits)
         for user, habits in self._habits.items():
-            if habits.threads >= _FEWEST_THREADS and (sign := self._sign_of_a_bot(habits)):
+            if habits.threads >= _FEWEST_THREADS and (sign := self._sign_of_a_bot(user, habits)):
                 self._summary.likely_bots[user] = f"{habits.name or user} {sign}"
         return self._summary
 
-    def _sign_of_a_bot(self, habits: _Habits) -> str | None:
+    def _sign_of_a_bot(self, user: str, habits: _Habits) -> str | None:
         if habits.instant > 0.7 * habits.threads:
             return f"replied within two minutes in {habits.instant} of {habits.threads} threads"
         if habits.repeated > 0.5 * habits.threads:
             return f"repeated its last reply in {habits.repeated} of {habits.threads} threads"
-        # With no dates to time it by, a lone maintainer looks the same.
+        if _NAMED_LIKE_A_BOT(habits.name or user):
+            return f"is named like one, and replied in {habits.threads} threads"
         untimed = self.undated == self._summary.questions
         if untimed and habits.first > 0.7 * habits.threads and habits.threads > 0.5 * self._answered:
-            return f"replied first in {habits.first} of all {self._answered} answered threads"
+            return f"replied first in {habits.first} of all {self._answered} answered threads, as a lone maintainer might too"
         return None
