@@ -96,5 +96,5 @@ class Tally:
             return f"is named like one, and replied in {habits.threads} threads"
         untimed = self.undated == self._summary.questions
         if untimed and habits.first > 0.7 * habits.threads and habits.threads > 0.5 * self._answered:
-            return f"replied first in {habits.first} of all {self._answered} answered threads, as a lone maintainer might too"
+            return f"replied first in {habits.first} of {self._answered} answered threads, as might a lone maintainer"
         return None
