@@ -1,4 +1,6 @@
+import gc
 import itertools
+import weakref
 from collections import Counter
 from datetime import date
 
@@ -179,3 +181,15 @@ def test_the_command_line_gives_the_same(dispatcher, model, later, tmp_path):
     results = read_lines(cli("cqa-score", write_lines(tmp_path / "q.jsonl", later), *options, cwd=tmp_path).stdout)
     assert [[expert["user"] for expert in result["experts"]] for result in results] == expected
     assert max(Counter(sum(expected, [])).values()) == 9 and not (tmp_path / "ledger.sqlite").exists()
+
+
+def test_a_replaced_model_is_freed_without_waiting_for_a_collection(dispatcher):
+    gc.disable()
+    try:
+        opened = dispatcher(PEOPLE)
+        opened.route(BREAD, Policy(cap=1, explain=True))
+        model = weakref.ref(opened.router.model)
+        del opened
+        assert model() is None
+    finally:
+        gc.enable()

@@ -1,5 +1,6 @@
 """The one training loop: CPU or CUDA, one process or several, repeatable, resumable, stopping early on dev."""
 
+import gc
 import math
 import os
 import pickle
@@ -128,7 +129,10 @@ def is_first_process() -> bool:
 
 def _optimiser(task: Task, schedule: Schedule) -> torch.optim.Optimizer:
     kind = torch.optim.AdamW if schedule.optimiser == "adam" else torch.optim.SGD
-    return kind(task.parameters(), schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True)
+    optimiser = kind(task.parameters(), schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True)
+    # Making the first one leaves a cycle that holds every caller's frame, and so the examples, after they return.
+    gc.collect()
+    return optimiser
 
 
 def _stalled(scores: list[float], schedule: Schedule) -> bool:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -35,10 +35,13 @@ class Explainer:
                     self._last[answer.user] = max(moment, self._last.get(answer.user, moment))
         terms = len(router.model["vocabulary.json"])
         has_idf = "keys.weights.npy" in router.model
-        self._weights = (
+        weights = (
             router.model.array("keys.weights")[:terms] if has_idf else (np.arange(terms) > UNKNOWN).astype(np.float32)
         )
-        self._past = lru_cache(_PEOPLE_CACHED)(self._describe_past)
+        # The cache must not refer to self: a cycle keeps a replaced model in memory.
+        self._describe = describe = partial(_describe, router, weights)
+        answered = self._answered
+        self._past = lru_cache(_PEOPLE_CACHED)(lambda user: describe(router.batcher.stored_tokens(answered[user])))
 
     def explain(self, questions: Sequence[Thread], routings: Sequence[Routing]) -> None:
         """Fill in the reasons of every expert whom the model knows."""
@@ -79,17 +82,15 @@ class Explainer:
             for rows_, scores in zip(best.users.tolist(), best.scores.tolist(), strict=True)
         ]
 
-    def _describe_past(self, user: str) -> tuple[np.ndarray, Any]:
-        return self._describe(self._router.batcher.stored_tokens(self._answered[user]))
 
-    def _describe(self, tokens: np.ndarray) -> tuple[np.ndarray, Any]:
-        """Encodings, and sparse unit rows of term weights."""
-        from scipy import sparse
+def _describe(router: Router, term_weights: np.ndarray, tokens: np.ndarray) -> tuple[np.ndarray, Any]:
+    """Encodings, and sparse unit rows of term weights."""
+    from scipy import sparse
 
-        distinct = as_sets(tokens)
-        weights = self._weights[distinct]
-        weights /= np.linalg.norm(weights, axis=1, keepdims=True).clip(1e-9)
-        used = weights > 0
-        starts = np.concatenate([[0], used.sum(axis=1).cumsum()])
-        terms = sparse.csr_array((weights[used], distinct[used], starts), (len(tokens), len(self._weights)))
-        return self._router.backend.encode(tokens), terms
+    distinct = as_sets(tokens)
+    weights = term_weights[distinct]
+    weights /= np.linalg.norm(weights, axis=1, keepdims=True).clip(1e-9)
+    used = weights > 0
+    starts = np.concatenate([[0], used.sum(axis=1).cumsum()])
+    terms = sparse.csr_array((weights[used], distinct[used], starts), (len(tokens), len(term_weights)))
+    return router.backend.encode(tokens), terms

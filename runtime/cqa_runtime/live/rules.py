@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import date
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -34,17 +34,8 @@ class Rules:
             for topic in person.topics
             if (phrase := _phrase(tokenise(topic))).strip()
         ]
-        self.barred = lru_cache(16)(self._barred)
-
-    def _barred(self, day: date, group: str | None) -> np.ndarray:
-        """A flag per user of the model. Callers must not change it."""
-        if group is not None and not any(group.casefold() in person.groups for person in self.people.values()):
-            raise CqaError(f"nobody in the people file is in the group {group!r}")
-        barred = np.full(len(self._router.users), group is not None)
-        for user, person in self.people.items():
-            if (row := self._router.batcher.user_rows.get(user)) is not None:
-                barred[row] = not _may_be_asked(person, day, group)
-        return barred
+        # Caching a method would make a cycle, which keeps a replaced model in memory.
+        self.barred = lru_cache(16)(partial(_barred, router, self.people))
 
     def with_listed(self, question: Thread, experts: list[Expert], day: date, group: str | None) -> list[Expert]:
         """People listed for one of the question's topics come first, level with the model's best."""
@@ -61,6 +52,17 @@ class Rules:
                 confidence = known[user].confidence if user in known else None
                 listed.setdefault(user, Expert(user, experts[0].score if experts else 0.0, confidence, name, topic))
         return [*listed.values(), *(expert for expert in experts if expert.user not in listed)]
+
+
+def _barred(router: Router, people: Mapping[str, Person], day: date, group: str | None) -> np.ndarray:
+    """A flag per user of the model. Callers must not change it."""
+    if group is not None and not any(group.casefold() in person.groups for person in people.values()):
+        raise CqaError(f"nobody in the people file is in the group {group!r}")
+    barred = np.full(len(router.users), group is not None)
+    for user, person in people.items():
+        if (row := router.batcher.user_rows.get(user)) is not None:
+            barred[row] = not _may_be_asked(person, day, group)
+    return barred
 
 
 def _phrase(words: list[str]) -> str:
