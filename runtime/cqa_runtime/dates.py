@@ -7,7 +7,7 @@ DAY = timedelta(days=1)
 
 def in_utc(moment: datetime) -> datetime:
     """A time with no zone is taken as UTC."""
-    return moment.replace(tzinfo=UTC) if moment.tzinfo is None else moment.astimezone(UTC)
+    return datetime.combine(moment, moment.time(), UTC) if moment.tzinfo is None else moment.astimezone(UTC)
 
 
 def start_of_day(moment: datetime) -> datetime:

@@ -29,7 +29,7 @@ class DateReader:
             return in_utc(value)
         text = str(value).strip()
         try:
-            if text.replace(".", "", 1).isdigit() and len(text) != len("20240301"):
+            if ":" not in text and text.replace(".", "", 1).isdigit() and len(text) != len("20240301"):
                 return _from_number(float(text))
             try:
                 return in_utc(datetime.fromisoformat(text))

@@ -14,6 +14,7 @@ from cqa_runtime.threads import Answer, Thread
 Question = Thread | Mapping[str, Any] | str
 NO_TEXT = 'a question needs a "title" or a "body"'
 
+_LIST_MARKS = re.compile(r"[<>|,;\n]")
 _IDS = {"id", "user", "asker", "expert"}
 _TEXTS = {"title", "body", "text", "user_name", "asker_name"}
 _LISTS = {"tags", "candidates", "exclude"}
@@ -58,6 +59,8 @@ def to_flag(value: object) -> bool:
 
 
 def to_number(value: object) -> float:
+    if isinstance(value, str) and value.isdecimal() and len(value) < 16:
+        return float(value)
     text = str(value).strip().replace("\u2212", "-")
     if re.fullmatch(r"-?\d{1,3}([,\s]\d{3})+", text):
         text = re.sub(r"[,\s]", "", text)
@@ -77,7 +80,7 @@ def to_list(value: Any) -> Any:
         return [to_text(item) for item in value]
     if not isinstance(value := to_text(value), str):
         return value
-    return [name for part in re.split(r"[<>|,;\n]", value.strip("[] ")) if (name := part.strip().strip("'\""))]
+    return [name for part in _LIST_MARKS.split(value.strip("[] ")) if (name := part.strip().strip("'\""))]
 
 
 def _tidy(record: object, known: tuple[str, ...], dates: DateReader) -> dict[str, Any]:

@@ -12,7 +12,9 @@ from cqa_runtime.formats.text import Spelling, encoding_of, undecodable
 
 CHUNK = 1 << 20
 # XML forbids most control characters, even as references, but real dumps hold them.
-_FORBIDDEN = re.compile(r"&#(?:x0*(?:[0-8bcefBCEF]|1[0-9a-fA-F]|[fF]{3}[eEfF])|0*(?:[0-8]|1[124-9]|2\d|3[01]));")
+_FORBIDDEN = re.compile(
+    r"&#(?!x[AD];)(?:x0*(?:[0-8bcefBCEF]|1[0-9a-fA-F]|[fF]{3}[eEfF])|0*(?:[0-8]|1[124-9]|2\d|3[01]));"
+)
 _LONGEST_REFERENCE = 12
 
 

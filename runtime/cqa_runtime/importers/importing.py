@@ -18,7 +18,9 @@ from cqa_runtime.importers.base import SourceOptions
 from cqa_runtime.importers.recognition import exports_in, recognise
 from cqa_runtime.importers.spool import Spool
 from cqa_runtime.importers.summary import Summary, Tally
+from cqa_runtime.pipeline import growing_batches
 
+_THREADS_PER_WRITE = 64
 READERS = {
     "stackexchange": stackexchange.read,
     "stackexchange-csv": stackexchange_csv.read,
@@ -70,14 +72,15 @@ def _is_earlier_output(path: Path, source: Path, out: PathLike) -> bool:
 
 
 def _write(spool: Spool, out: PathLike, bots: Iterable[str]) -> Summary:
-    tally, encode = Tally(), msgspec.json.Encoder().encode
+    tally, encode = Tally(), msgspec.json.Encoder().encode_lines
     with (
         open_output(out) as raw,
         gzip.GzipFile("", "wb", 3, raw, mtime=0) if str(out).endswith(".gz") else nullcontext(raw) as stream,
     ):
-        for thread in progress(assemble(spool, bots), "Writing"):
-            tally.add(thread)
-            stream.write(encode(thread) + b"\n")
+        for threads in growing_batches(progress(assemble(spool, bots), "Writing"), 1, _THREADS_PER_WRITE):
+            for thread in threads:
+                tally.add(thread)
+            stream.write(encode(threads))
         summary = tally.summary()
         for (kind, reason), count in sorted((+spool.left_out).items()):
             summary.left_out.setdefault(kind, {})[reason] = count

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
 from typing import Literal
 
 import msgspec
@@ -93,12 +95,17 @@ class Spool:
                     self.database.execute(
                         f"UPDATE OR REPLACE {table} SET site = ? WHERE site = ?", (first, site.number)
                     )
-        for key in self.database.execute("SELECT site, thread FROM posts GROUP BY site, thread ORDER BY min(rowid)"):
+        self.database.executescript(
+            "CREATE TABLE threads (first INTEGER PRIMARY KEY, site INTEGER, thread TEXT);"
+            "INSERT INTO threads SELECT min(rowid), site, thread FROM posts GROUP BY site, thread;"
+        )
+        query = "SELECT first, site, kind, content FROM threads CROSS JOIN posts USING (site, thread)"
+        rows = self.database.execute(f"{query} ORDER BY first, posts.rowid")
+        for (_, number), posts in groupby(rows, itemgetter(0, 1)):
             lists: list[list] = [[], [], [], []]
-            query = "SELECT kind, content FROM posts WHERE site = ? AND thread = ? ORDER BY rowid"
-            for kind, content in self.database.execute(query, key):
+            for _, _, kind, content in posts:
                 lists[kind].append(_DECODERS[kind](content))
-            yield Pieces(self.sites[key[0]], *lists)
+            yield Pieces(self.sites[number], *lists)
 
     def _person(self, site: int, user: str) -> tuple[str | None, Standing]:
         query = "SELECT name, standing FROM people WHERE site = ? AND user = ?"

@@ -73,7 +73,7 @@ class Tally:
             habits.threads += 1
             habits.first += not helpers
             if answer.created and thread.created:
-                habits.instant += timedelta(0) < answer.created - thread.created <= _INSTANT
+                habits.instant += thread.created < answer.created and answer.created - thread.created <= _INSTANT
             text = hash((answer.text or "")[-80:])
             habits.repeated += bool(answer.text) and text == habits.last_text
             habits.last_text = text
