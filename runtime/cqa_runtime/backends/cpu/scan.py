@@ -124,7 +124,7 @@ def _scan_block(
     # A question is done at the first panel whose limit is below this.
     stops = questions[:, 2].copy()
     room = k + max(k // 2, 6)
-    best = np.empty((count, room + PANEL + (starts[1:] - starts[:-1]).max()), np.int64)
+    best = np.empty((count, room + PANEL + (starts[block + 1] - starts[block]).max()), np.int64)
     spare = np.empty(best.shape[1], np.int64)
     sizes = np.zeros(count, np.int64)
     # One bit per adjusted user, modulo 64, spares most survivors the search for their adjustment.
