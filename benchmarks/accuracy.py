@@ -76,7 +76,7 @@ def _threads_of(day, threads, place):
 def ablation(data, work):
     from cqa_train.corpus import Corpus
     from cqa_train.evaluation.protocol import split_by_time
-    from cqa_train.routing.settings import Signal
+    from cqa_train.methods.router.settings import Signal
     from cqa_train.training import fit_run
 
     def dev_mrr(corpus, signal):

@@ -11,7 +11,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from cqa_runtime.cpus import usable_cpus
+from cqa_runtime.support.cpus import usable_cpus
 
 COMMUNITIES = ("physics", "onstartups", "v2ex")
 

@@ -8,12 +8,12 @@ import torch
 from msgspec import structs
 
 from benchmarks.common import arguments, hardware, print_table, remembered
-from cqa_runtime.threads import clear_best, helpful_answers
+from cqa_runtime.posts.threads import clear_best, helpful_answers
 from cqa_train.corpus import Corpus
 from cqa_train.evaluation.answers import answer_scores, rank_of_best
 from cqa_train.loop import Options
 from cqa_train.methods import q_user_cnn
-from cqa_train.pairs import votes_of
+from cqa_train.pairwise.pairs import votes_of
 from cqa_train.training import fit_run
 
 METHODS = ("q-user-cnn", "q-a-cnn")

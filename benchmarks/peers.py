@@ -12,8 +12,8 @@ from types import SimpleNamespace
 import msgspec
 import numpy as np
 
-from cqa_runtime.cpus import usable_cpus
-from cqa_runtime.tokeniser import question_words
+from cqa_runtime.support.cpus import usable_cpus
+from cqa_runtime.text.tokeniser import question_words
 
 EXACT = ("onnx+faiss", "onnx+numpy", "torch")
 APPROXIMATE = ("onnx+hnsw", "onnx-int8+faiss")
@@ -107,8 +107,8 @@ class Peer:
     def _torch(self):
         import torch
 
-        from cqa_runtime import folder
-        from cqa_runtime.backends.pytorch.encoders import load_encoder
+        from cqa_runtime.networks.encoders import load_encoder
+        from cqa_runtime.store import folder
 
         torch.set_grad_enabled(False)
         torch.set_num_threads(usable_cpus())
@@ -134,7 +134,7 @@ def faiss_router(model):
 
     from cqa_runtime import Router
     from cqa_runtime.backends.base import TopK
-    from cqa_runtime.second_stage.compiled import CompiledSecondStage
+    from cqa_runtime.routing.second_stage.compiled import CompiledSecondStage
 
     router = Router(model, "onnx")
     router.second_stage = CompiledSecondStage(router.model)

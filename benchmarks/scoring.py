@@ -160,7 +160,7 @@ def batches(loads, device):
 
 def _add_engines(model):
     from cqa_export.exporting import with_engines
-    from cqa_runtime import folder
+    from cqa_runtime.store import folder
 
     with folder.locked(model) as path:
         folder.save(with_engines(folder.load(path), "float16"), path)

@@ -8,11 +8,11 @@ import torch
 from torch.nn import functional
 
 from benchmarks.common import arguments, hardware, print_table
-from cqa_runtime.backends.pytorch.encoders import CnnEncoder
+from cqa_runtime.networks.encoders import CnnEncoder
 from cqa_train.corpus import Corpus
 from cqa_train.loop import Options, fit
 from cqa_train.methods.q_user_cnn import Settings, build_task
-from cqa_train.pairs import ordered_pairs
+from cqa_train.pairwise.pairs import ordered_pairs
 
 EPOCHS, SEEDS = 3, 2
 

@@ -5,10 +5,10 @@ import json
 import numpy as np
 
 from benchmarks.common import command, run
-from cqa_runtime import folder
 from cqa_runtime.formats.threads import read_threads
-from cqa_runtime.model import array_parts
-from cqa_runtime.tokeniser import question_words
+from cqa_runtime.store import folder
+from cqa_runtime.store.model import array_parts
+from cqa_runtime.text.tokeniser import question_words
 
 PAPER_WORDS, PAPER_USERS = 164_217, 94_399
 

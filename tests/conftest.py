@@ -8,7 +8,7 @@ from hypothesis import settings
 
 from cqa_export.exporting import export
 from cqa_export.graphs import router_graphs
-from cqa_runtime import folder
+from cqa_runtime.store import folder
 from cqa_train.training import train
 from examples.community import make_threads
 from support import SMALL_CNN, random_model, write_lines

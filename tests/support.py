@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from cqa_runtime.history import History
-from cqa_runtime.model import Manifest, Model, array_parts
+from cqa_runtime.store.history import History
+from cqa_runtime.store.model import Manifest, Model, array_parts
 
 SMALL_CNN = {"filters": 20, "word_dimensions": 16, "dimensions": 24, "learning_rate": 3e-3, "walks": 3}
 SMALL_CNN |= {"epochs": 15, "patience": 15, "batch_size": 16}

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import typer
 
 from cqa_runtime.cli.command import command
-from cqa_runtime.errors import require
+from cqa_runtime.support.errors import require
 
 
 @command

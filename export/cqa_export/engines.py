@@ -6,7 +6,7 @@ import onnx
 import tensorrt as trt
 
 from cqa_runtime.backends.device import KEPT, MOST_ADJUSTMENTS, MOST_QUESTIONS, TILE
-from cqa_runtime.errors import CqaError
+from cqa_runtime.support.errors import CqaError
 
 Range = tuple[int, int, int]
 

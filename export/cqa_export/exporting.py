@@ -5,15 +5,15 @@ from typing import Literal
 
 from cqa_export.graphs import ranker_graph, router_graphs
 from cqa_export.parity import check_ranker, check_rankings, check_router, trial_questions
-from cqa_runtime import folder
 from cqa_runtime.backends.tensorrt.provenance import GRAPHS, check_tensorrt, provenance
-from cqa_runtime.console import log
-from cqa_runtime.erasure import Forgotten
-from cqa_runtime.errors import CqaError
-from cqa_runtime.files import PathLike
-from cqa_runtime.model import Model
-from cqa_runtime.router import Router
-from cqa_runtime.state.keys import MOST_TAGS
+from cqa_runtime.routing.router import Router
+from cqa_runtime.routing.state.keys import MOST_TAGS
+from cqa_runtime.store import folder
+from cqa_runtime.store.erasure import Forgotten
+from cqa_runtime.store.model import Model
+from cqa_runtime.support.console import log
+from cqa_runtime.support.errors import CqaError
+from cqa_runtime.support.files import PathLike
 from cqa_train.methods import load_method
 
 Precision = Literal["float16", "float32"]

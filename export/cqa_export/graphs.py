@@ -11,10 +11,10 @@ from torch.export import Dim
 
 from cqa_runtime.answers.inputs import InputBuilder
 from cqa_runtime.backends.device import KEPT, STEP_INPUTS, STEP_OUTPUTS
-from cqa_runtime.backends.pytorch.encoders import load_encoder
 from cqa_runtime.backends.pytorch.step import ScoringStep
-from cqa_runtime.model import Model
-from cqa_runtime.threads import Answer, Thread
+from cqa_runtime.networks.encoders import load_encoder
+from cqa_runtime.posts.threads import Answer, Thread
+from cqa_runtime.store.model import Model
 from cqa_train.methods import load_method
 
 OPSET = 18

@@ -8,10 +8,10 @@ from msgspec import structs
 
 from cqa_runtime.answers.ranker import AnswerRanker
 from cqa_runtime.backends.base import NOBODY, TopK
-from cqa_runtime.errors import CqaError
-from cqa_runtime.model import Model
-from cqa_runtime.router import Router
-from cqa_runtime.threads import Answer, Thread
+from cqa_runtime.posts.threads import Answer, Thread
+from cqa_runtime.routing.router import Router
+from cqa_runtime.store.model import Model
+from cqa_runtime.support.errors import CqaError
 from cqa_train.evaluation.answers import answer_scores
 from cqa_train.methods import load_method
 

@@ -5,26 +5,26 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cqa_runtime.answers.ranker import AnswerRanker
-    from cqa_runtime.errors import CqaError
     from cqa_runtime.importers.importing import import_threads
+    from cqa_runtime.jobs.scoring import Job, score
+    from cqa_runtime.jobs.updating import update
     from cqa_runtime.live.dispatcher import Dispatcher, Policy
-    from cqa_runtime.router import Router
-    from cqa_runtime.scoring import Job, score
-    from cqa_runtime.updating import update
+    from cqa_runtime.routing.router import Router
+    from cqa_runtime.support.errors import CqaError
 
 __all__ = ["AnswerRanker", "CqaError", "Dispatcher", "Job", "Policy", "Router", "import_threads", "score", "update"]
 
 # Each is imported when first used, so that a command loads only what it runs.
 _HOMES = {
     "AnswerRanker": "answers.ranker",
-    "CqaError": "errors",
+    "CqaError": "support.errors",
     "Dispatcher": "live.dispatcher",
-    "Job": "scoring",
+    "Job": "jobs.scoring",
     "Policy": "live.dispatcher",
-    "Router": "router",
+    "Router": "routing.router",
     "import_threads": "importers.importing",
-    "score": "scoring",
-    "update": "updating",
+    "score": "jobs.scoring",
+    "update": "jobs.updating",
 }
 
 

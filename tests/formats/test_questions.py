@@ -11,7 +11,7 @@ from cqa_runtime import CqaError
 from cqa_runtime.formats import json_values, limits
 from cqa_runtime.formats.dates import DateReader
 from cqa_runtime.formats.questions import numbered_questions
-from cqa_runtime.formats.text import Spelling
+from cqa_runtime.formats.text import ReadOptions
 
 EXPECTED = [
     ("17", "Crème, flat?", ["rye", "oat"], "5", "2024-03-01T09:30:00+00:00"),
@@ -45,9 +45,9 @@ FORMS = {
 def read(tmp_path_factory):
     place = tmp_path_factory.mktemp("questions")
 
-    def questions(name, content, **spelling):
+    def questions(name, content, **reading):
         (place / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return [question for _, question in numbered_questions(place / name, Spelling(**spelling))]
+        return [question for _, question in numbered_questions(place / name, ReadOptions(**reading))]
 
     return questions
 
@@ -133,7 +133,10 @@ def test_what_is_no_date(value):
 
 
 def test_the_user_can_settle_the_order_of_day_and_month():
-    assert [DateReader(spelling=Spelling(date_order=order))("01/02/2024").month for order in ("dmy", "mdy")] == [2, 1]
+    assert [DateReader(reading=ReadOptions(date_order=order))("01/02/2024").month for order in ("dmy", "mdy")] == [
+        2,
+        1,
+    ]
 
 
 TITLES = st.lists(

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cqa_runtime.threads import Thread
-from cqa_runtime.tokeniser import answer_words, question_words, tokenise
+from cqa_runtime.posts.threads import Thread
+from cqa_runtime.text.tokeniser import answer_words, question_words, tokenise
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cqa_runtime import CqaError, import_threads
-from cqa_runtime.formats.text import PLAIN
+from cqa_runtime.formats.text import DEFAULT_READING
 from cqa_runtime.formats.xml_rows import RowParser
 from support import cli
 
@@ -106,7 +106,7 @@ def test_faults_leave_the_output_alone(content, message, tmp_path):
 @given(st.integers(1, 60), st.sampled_from(["utf-8", "utf-16"]))
 def test_xml_reads_alike_wherever_it_is_cut(size, encoding):
     rows, content = [], dump(encoding=encoding)
-    parser = RowParser("x", PLAIN, rows.append)
+    parser = RowParser("x", DEFAULT_READING, rows.append)
     parser.feed(content[:4])
     for start in range(4, len(content), size):
         parser.feed(content[start : start + size])

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from cqa_runtime import CqaError, Dispatcher, Policy, Router
 from cqa_runtime.live import assignment
 from cqa_runtime.live.people import read_people
-from cqa_runtime.results import Expert
+from cqa_runtime.routing.results import Expert
 from support import cli, read_lines, users_of, write_lines
 
 BREAD = "Why does my sourdough loaf stay flat?"

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from cqa_export.exporting import export
-from cqa_runtime import CqaError, Router, folder, update
+from cqa_runtime import CqaError, Router, update
 from cqa_runtime.formats.dates import parse_date
-from cqa_runtime.state.snapshot import morning_of
+from cqa_runtime.routing.state.snapshot import morning_of
+from cqa_runtime.store import folder
 from cqa_train.training import train
 from support import cli_without, executable, snapshot, users_of, write_lines
 

@@ -4,8 +4,8 @@ from cqa_runtime.backends.choice import BACKENDS, check_installed
 from cqa_runtime.backends.cuda import GraphBackend
 from cqa_runtime.backends.pytorch.backend import TorchBackend
 from cqa_runtime.backends.sessions import CPU
-from cqa_runtime.errors import CqaError
-from cqa_runtime.router import Router
+from cqa_runtime.routing.router import Router
+from cqa_runtime.support.errors import CqaError
 
 # The graphs that GPUs run, on the CPU provider, and with tiles small enough that there are several.
 TILED = {

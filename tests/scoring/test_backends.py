@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
-from cqa_runtime import Router, folder
-from cqa_runtime.model import array_parts
-from cqa_runtime.threads import Thread
+from cqa_runtime import Router
+from cqa_runtime.posts.threads import Thread
+from cqa_runtime.store import folder
+from cqa_runtime.store.model import array_parts
 from support import PLANTED, random_titles, scores_by_hand, users_of
 
 TOLERANCE = 1e-4

@@ -7,8 +7,9 @@ import pytest
 from xxhash import xxh3_64_hexdigest
 
 from cqa_export import exporting
-from cqa_runtime import CqaError, Router, folder
-from cqa_runtime.model import array_parts
+from cqa_runtime import CqaError, Router
+from cqa_runtime.store import folder
+from cqa_runtime.store.model import array_parts
 from cqa_train.methods import q_user_cnn
 from support import snapshot, users_of
 

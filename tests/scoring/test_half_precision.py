@@ -5,10 +5,11 @@ import onnx
 import pytest
 
 from cqa_export.graphs import router_graphs
-from cqa_runtime import Router, folder
+from cqa_runtime import Router
 from cqa_runtime.backends.cuda import GraphBackend
-from cqa_runtime.backends.pytorch.encoders import load_encoder
 from cqa_runtime.backends.sessions import CPU
+from cqa_runtime.networks.encoders import load_encoder
+from cqa_runtime.store import folder
 from support import random_titles, users_of
 
 

@@ -8,13 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cqa_runtime import Router, folder
+from cqa_runtime import Router
 from cqa_runtime.backends.cpu import simd
 from cqa_runtime.backends.cpu.best import keep_best, pack, unpack_score, unpack_user
 from cqa_runtime.backends.cpu.scan import build_index, scan
-from cqa_runtime.cpus import usable_cpus
-from cqa_runtime.model import Manifest, Model, array_parts
-from cqa_runtime.threads import Thread
+from cqa_runtime.posts.threads import Thread
+from cqa_runtime.store import folder
+from cqa_runtime.store.model import Manifest, Model, array_parts
+from cqa_runtime.support.cpus import usable_cpus
 from cqa_train.corpus import Corpus
 from cqa_train.methods.router import deploy
 from cqa_train.training import fit_run

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from cqa_runtime import Job, folder, score, update
+from cqa_runtime import Job, score, update
+from cqa_runtime.store import folder
 from cqa_train.methods import ANSWER_RANKERS, ROUTERS
 from support import read_lines
 

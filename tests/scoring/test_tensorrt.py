@@ -16,8 +16,9 @@ import onnxruntime
 import pytest
 
 from cqa_export.exporting import export
-from cqa_runtime import CqaError, Router, folder, update
+from cqa_runtime import CqaError, Router, update
 from cqa_runtime.backends import gpus
+from cqa_runtime.store import folder
 from support import PLANTED, cli, users_of, write_lines
 
 OURS = ["cqa_export.engines", "cqa_runtime.backends.tensorrt.engine", "cqa_runtime.backends.tensorrt.backend"]

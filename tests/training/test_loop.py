@@ -8,7 +8,8 @@ import pytest
 import torch
 
 from cqa_export.exporting import export
-from cqa_runtime import CqaError, Router, folder
+from cqa_runtime import CqaError, Router
+from cqa_runtime.store import folder
 from cqa_train import loop
 from cqa_train.corpus import Corpus
 from cqa_train.methods import ANSWER_RANKERS, ROUTERS

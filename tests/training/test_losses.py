@@ -5,17 +5,17 @@ import pytest
 import torch
 from torch import nn
 
-from cqa_runtime.backends.pytorch.encoders import CnnEncoder
-from cqa_runtime.threads import Answer
-from cqa_runtime.vocabulary import Vocabulary
-from cqa_train.answer_task import AnswerTask
-from cqa_train.cnn import CnnSettings, TrainingCnn
+from cqa_runtime.networks.encoders import CnnEncoder
+from cqa_runtime.posts.threads import Answer
+from cqa_runtime.text.vocabulary import Vocabulary
 from cqa_train.methods.answers import pair_logistic
 from cqa_train.methods.crmnl import Crmnl, Windows, user_distance
 from cqa_train.methods.q_user_cnn import QUserCnn
-from cqa_train.pairs import pair_hinge
+from cqa_train.methods.router.calibration import rising_curve
+from cqa_train.pairwise.answer_task import AnswerTask
+from cqa_train.pairwise.cnn import CnnSettings, TrainingCnn
+from cqa_train.pairwise.pairs import pair_hinge
 from cqa_train.ranking import listwise_loss
-from cqa_train.routing.calibration import rising_curve
 from cqa_train.vectors.glove import cooccurrences
 
 NAN = float("nan")

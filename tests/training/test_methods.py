@@ -9,12 +9,12 @@ from cqa_export.exporting import export
 from cqa_runtime import AnswerRanker, CqaError, Router, update
 from cqa_runtime.answers.records import Records
 from cqa_runtime.formats.dates import parse_date
-from cqa_runtime.history import History, StoredThread
-from cqa_runtime.threads import Answer
-from cqa_runtime.vocabulary import Vocabulary
+from cqa_runtime.posts.threads import Answer
+from cqa_runtime.store.history import History, StoredThread
+from cqa_runtime.text.vocabulary import Vocabulary
 from cqa_train.corpus import Corpus
 from cqa_train.methods.router import deploy
-from cqa_train.social import Social
+from cqa_train.pairwise.social import Social
 from cqa_train.training import fit_run, train
 from cqa_train.vectors.files import read_vectors
 from cqa_train.vectors.glove import glove

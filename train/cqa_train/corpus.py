@@ -8,13 +8,14 @@ import msgspec
 from msgspec import structs
 from xxhash import xxh3_64
 
-from cqa_runtime.console import log
-from cqa_runtime.errors import CqaError
-from cqa_runtime.files import PathLike
-from cqa_runtime.history import History, stored_form
-from cqa_runtime.merging import read_merged, without_deleted
-from cqa_runtime.threads import UNDATED, Thread, asked_at
-from cqa_runtime.timeline import admit, last_posted, model_date, without_fresh_votes
+from cqa_runtime.formats.threads import read_merged
+from cqa_runtime.posts.merging import without_deleted
+from cqa_runtime.posts.threads import UNDATED, Thread, asked_at
+from cqa_runtime.posts.timeline import admit, last_posted, model_date, without_fresh_votes
+from cqa_runtime.store.history import History, stored_form
+from cqa_runtime.support.console import log
+from cqa_runtime.support.errors import CqaError
+from cqa_runtime.support.files import PathLike
 
 DEV_SHARE = 0.1
 

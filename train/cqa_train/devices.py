@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import torch
 from torch import distributed
 
-from cqa_runtime.cpus import usable_cpus
-from cqa_runtime.errors import CqaError
+from cqa_runtime.support.cpus import usable_cpus
+from cqa_runtime.support.errors import CqaError
 
 
 @contextmanager

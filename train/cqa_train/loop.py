@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor, distributed, nn
 
-from cqa_runtime.console import log, progress
-from cqa_runtime.errors import CqaError
-from cqa_runtime.files import open_output
+from cqa_runtime.support.console import log, progress
+from cqa_runtime.support.errors import CqaError
+from cqa_runtime.support.files import open_output
 from cqa_train.settings import Schedule
 
 CHECKPOINTS = "checkpoint-*.pt"

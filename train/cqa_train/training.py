@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 import torch
 
-from cqa_runtime import folder
-from cqa_runtime.console import log
-from cqa_runtime.erasure import Forgotten
-from cqa_runtime.files import PathLike
-from cqa_runtime.model import Model
+from cqa_runtime.store import folder
+from cqa_runtime.store.erasure import Forgotten
+from cqa_runtime.store.model import Model
+from cqa_runtime.support.console import log
+from cqa_runtime.support.files import PathLike
 from cqa_train.corpus import Corpus
 from cqa_train.devices import training_device
 from cqa_train.loop import CHECKPOINTS, Options, is_first_process

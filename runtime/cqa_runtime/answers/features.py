@@ -9,11 +9,11 @@ from datetime import datetime
 import numpy as np
 
 from cqa_runtime.answers.records import RECORD_FEATURES, Records
-from cqa_runtime.dates import DAY
-from cqa_runtime.history import History
-from cqa_runtime.threads import UNDATED, Answer, Thread, asked_at
-from cqa_runtime.tokeniser import answer_words, question_words, strip_markup, tokenise
-from cqa_runtime.vocabulary import UNKNOWN, Vocabulary
+from cqa_runtime.posts.dates import DAY
+from cqa_runtime.posts.threads import UNDATED, Answer, Thread, asked_at
+from cqa_runtime.store.history import History
+from cqa_runtime.text.tokeniser import answer_words, question_words, strip_markup, tokenise
+from cqa_runtime.text.vocabulary import UNKNOWN, Vocabulary
 
 FEATURES = 43 + RECORD_FEATURES
 

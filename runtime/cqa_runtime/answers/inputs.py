@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from cqa_runtime.accuracy import Referee
 from cqa_runtime.answers.features import AnswerFeatures
-from cqa_runtime.model import Model
-from cqa_runtime.threads import Thread, named_answers
-from cqa_runtime.tokeniser import answer_words, question_words
-from cqa_runtime.vocabulary import Vocabulary
+from cqa_runtime.jobs.accuracy import Referee
+from cqa_runtime.posts.threads import Thread, named_answers
+from cqa_runtime.store.model import Model
+from cqa_runtime.text.tokeniser import answer_words, question_words
+from cqa_runtime.text.vocabulary import Vocabulary
 
 Inputs = dict[str, np.ndarray]
 

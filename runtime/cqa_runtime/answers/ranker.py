@@ -5,18 +5,18 @@ from itertools import islice
 
 import numpy as np
 
-from cqa_runtime import folder
 from cqa_runtime.answers.inputs import InputBuilder, Inputs
 from cqa_runtime.backends.sessions import open_session
-from cqa_runtime.cpus import usable_cpus
-from cqa_runtime.erasure import Forgotten
-from cqa_runtime.errors import CqaError
-from cqa_runtime.files import PathLike
 from cqa_runtime.formats.records import Question, number_questions
-from cqa_runtime.model import Model
-from cqa_runtime.pipeline import growing_batches, in_background
-from cqa_runtime.results import RankedAnswer, RankedAnswers
-from cqa_runtime.threads import Thread, named_answers
+from cqa_runtime.posts.threads import Thread, named_answers
+from cqa_runtime.routing.results import RankedAnswer, RankedAnswers
+from cqa_runtime.store import folder
+from cqa_runtime.store.erasure import Forgotten
+from cqa_runtime.store.model import Model
+from cqa_runtime.support.cpus import usable_cpus
+from cqa_runtime.support.errors import CqaError
+from cqa_runtime.support.files import PathLike
+from cqa_runtime.support.pipeline import growing_batches, in_background
 
 Numbered = tuple[int, Thread]
 _THREADS_PER_BATCH = 64

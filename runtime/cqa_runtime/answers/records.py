@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from datetime import datetime
 from itertools import accumulate
 
-from cqa_runtime.dates import DAY
-from cqa_runtime.history import History
-from cqa_runtime.threads import Thread, asked_at, merit
-from cqa_runtime.timeline import VOTES_SETTLE
+from cqa_runtime.posts.dates import DAY
+from cqa_runtime.posts.threads import Thread, asked_at, merit
+from cqa_runtime.posts.timeline import VOTES_SETTLE
+from cqa_runtime.store.history import History
 
 RECORD_FEATURES = 8
 _LATELY = 60 * DAY

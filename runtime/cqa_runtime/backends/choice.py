@@ -6,9 +6,9 @@ from cqa_runtime.backends.base import Backend
 from cqa_runtime.backends.gpus import gpu_names, require_gpu
 from cqa_runtime.backends.sessions import CPU, CUDA, check_provider
 from cqa_runtime.backends.tensorrt.provenance import check_tensorrt
-from cqa_runtime.console import log
-from cqa_runtime.errors import CqaError, require
-from cqa_runtime.model import Model
+from cqa_runtime.store.model import Model
+from cqa_runtime.support.console import log
+from cqa_runtime.support.errors import CqaError, require
 
 BACKENDS = {
     "tensorrt": "cqa_runtime.backends.tensorrt.backend:TensorRtBackend",

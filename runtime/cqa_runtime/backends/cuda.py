@@ -7,7 +7,7 @@ import numpy as np
 
 from cqa_runtime.backends.device import STEP_OUTPUTS, TILE, DeviceBackend
 from cqa_runtime.backends.sessions import CUDA, open_session
-from cqa_runtime.model import Model
+from cqa_runtime.store.model import Model
 
 
 class GraphBackend(DeviceBackend):

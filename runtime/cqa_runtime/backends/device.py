@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cqa_runtime.backends.base import NOBODY, Adjustments, Backend, TopK
-from cqa_runtime.model import Model
+from cqa_runtime.store.model import Model
 
 # The scoring step keeps this many users per question. A larger k takes more passes.
 KEPT = 128

@@ -4,7 +4,7 @@ import ctypes
 import sys
 from functools import cache
 
-from cqa_runtime.errors import CqaError
+from cqa_runtime.support.errors import CqaError
 
 
 @cache

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from cqa_runtime.backends.base import Adjustments, Backend, TopK, best_of
-from cqa_runtime.model import SMALLEST_NORM, Model
+from cqa_runtime.store.model import SMALLEST_NORM, Model
 
 _SCORES_PER_BLOCK = 1 << 24
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from cqa_runtime.backends.plain import PlainBackend
 from cqa_runtime.backends.sessions import open_session
-from cqa_runtime.model import Model
+from cqa_runtime.store.model import Model
 
 _QUESTIONS_PER_RUN = 64
 

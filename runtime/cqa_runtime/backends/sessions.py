@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cqa_runtime.errors import CqaError, require
+from cqa_runtime.support.errors import CqaError, require
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 

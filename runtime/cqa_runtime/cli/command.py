@@ -10,8 +10,8 @@ from typing import Any
 
 import typer
 
-from cqa_runtime.console import log, log_to_stderr
-from cqa_runtime.errors import CqaError
+from cqa_runtime.support.console import log, log_to_stderr
+from cqa_runtime.support.errors import CqaError
 
 _CLOSED_PIPE_EXIT = 141
 

@@ -7,11 +7,11 @@ import typer
 
 from cqa_runtime.cli.command import command
 from cqa_runtime.cli.options import DateOrderOption, Encoding, Report, name_value_pairs
-from cqa_runtime.files import STDIO, refuse_overwrite, write_json
-from cqa_runtime.formats.text import Spelling
+from cqa_runtime.formats.text import ReadOptions
 from cqa_runtime.importers.any_csv import ROLES
 from cqa_runtime.importers.base import SourceOptions
 from cqa_runtime.importers.importing import READERS, import_threads
+from cqa_runtime.support.files import STDIO, refuse_overwrite, write_json
 
 
 @command
@@ -31,7 +31,7 @@ def main(
 ) -> None:
     """Turn Stack Exchange, Discourse, GitHub, Slack or CSV exports into a threads file."""
     refuse_overwrite([*sources, out], [report])
-    options = SourceOptions(Spelling(encoding, date_order), name_value_pairs("--column", column), private)
+    options = SourceOptions(ReadOptions(encoding, date_order), name_value_pairs("--column", column), private)
     summary = import_threads(sources, out, format=format, site=site, bots=bot or (), options=options)
     if report:
         write_json(report, summary)

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from cqa_runtime.errors import CqaError
 from cqa_runtime.formats.dates import parse_date
 from cqa_runtime.formats.text import DateOrder
+from cqa_runtime.support.errors import CqaError
 
 ThreadsFiles = Annotated[list[Path], typer.Argument(metavar="THREADS...", help="Threads files, gzipped or not.")]
 ModelFolder = Annotated[Path, typer.Option(help="The model folder.")]

@@ -19,13 +19,13 @@ from cqa_runtime.cli.options import (
     TopK,
     optional_date,
 )
-from cqa_runtime.console import log
-from cqa_runtime.errors import CqaError
-from cqa_runtime.files import refuse_overwrite, write_json
-from cqa_runtime.formats.output import OutputFormat
-from cqa_runtime.formats.text import Spelling, extension
+from cqa_runtime.formats.text import ReadOptions, extension
+from cqa_runtime.jobs.output import OutputFormat
+from cqa_runtime.jobs.scoring import Job, score
 from cqa_runtime.live.dispatcher import Policy
-from cqa_runtime.scoring import Job, score
+from cqa_runtime.support.console import log
+from cqa_runtime.support.errors import CqaError
+from cqa_runtime.support.files import refuse_overwrite, write_json
 
 _FORMATS: dict[str, OutputFormat] = {".csv": "csv", ".tsv": "tsv"}
 
@@ -66,7 +66,7 @@ def main(
 ) -> None:
     """Find the top-k experts for each question, or rank each thread's answers, and report Top-1 accuracy."""
     if doctor:
-        from cqa_runtime.doctor import diagnose
+        from cqa_runtime.jobs.doctor import diagnose
 
         return typer.echo("\n".join(diagnose(model)))
     if not questions:
@@ -80,7 +80,7 @@ def main(
     summary = score(
         questions,
         out,
-        Job(model, policy, backend, threads, format, people, ledger, Spelling(encoding, date_order)),
+        Job(model, policy, backend, threads, format, people, ledger, ReadOptions(encoding, date_order)),
         ray,
     )
     if report:

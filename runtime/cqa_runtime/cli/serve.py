@@ -8,8 +8,8 @@ import typer
 
 from cqa_runtime.cli.command import command
 from cqa_runtime.cli.options import BackendName, DailyCap, LedgerFile, MinConfidence, ModelFolder, PeopleFile, TopK
+from cqa_runtime.jobs.scoring import Job
 from cqa_runtime.live.dispatcher import Policy
-from cqa_runtime.scoring import Job
 from cqa_runtime.service.server import serve
 
 

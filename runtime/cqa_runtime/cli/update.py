@@ -7,8 +7,8 @@ import typer
 
 from cqa_runtime.cli.command import command
 from cqa_runtime.cli.options import ModelFolder, Until, optional_date
-from cqa_runtime.errors import CqaError
-from cqa_runtime.files import write_json
+from cqa_runtime.support.errors import CqaError
+from cqa_runtime.support.files import write_json
 
 
 @command
@@ -19,7 +19,7 @@ def main(
     forget: Annotated[list[str] | None, typer.Option(metavar="USER", help="Erase this person for good.")] = None,
 ) -> None:
     """Fold new and changed threads into a model folder, without retraining."""
-    from cqa_runtime.updating import update
+    from cqa_runtime.jobs.updating import update
 
     if not (threads or until or forget):
         raise CqaError("nothing to do: give threads files, --until DATE or --forget USER")

@@ -5,10 +5,10 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
 
-from cqa_runtime.dates import in_utc
-from cqa_runtime.errors import CqaError
-from cqa_runtime.files import PathLike
-from cqa_runtime.formats.text import PLAIN, DateOrder, Spelling, numbered_lines
+from cqa_runtime.formats.text import DEFAULT_READING, DateOrder, ReadOptions, numbered_lines
+from cqa_runtime.posts.dates import in_utc
+from cqa_runtime.support.errors import CqaError
+from cqa_runtime.support.files import PathLike
 
 _NUMERIC = r"(\d{1,2})([/.-])(\d{1,2})\2(?:\d{4}|\d{2})(?!\d)"
 _NUMERIC_FIELD = re.compile(rf'(?:^|(?<=[",;\t|])){_NUMERIC}(?=[ T,]+\d+:|[",;\t|\n])')
@@ -20,8 +20,8 @@ _ZONE_HOURS |= {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8
 class DateReader:
     """Reads the dates of one file. 01/02/2024 takes its order from the user, or from the file's other dates."""
 
-    def __init__(self, path: PathLike | None = None, spelling: Spelling = PLAIN) -> None:
-        self._path, self._spelling = path, spelling
+    def __init__(self, path: PathLike | None = None, reading: ReadOptions = DEFAULT_READING) -> None:
+        self._path, self._spelling = path, reading
 
     def __call__(self, value: object) -> datetime:
         """Raises ValueError, naming the value, if it is no date or an ambiguous one."""

@@ -5,18 +5,18 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from cqa_runtime.errors import InputError
-from cqa_runtime.files import PathLike
 from cqa_runtime.formats.limits import JSON_VALUE_CHARACTERS, TOO_DEEP
-from cqa_runtime.formats.text import Lines, Spelling, lines_of, open_text
+from cqa_runtime.formats.text import Lines, ReadOptions, lines_of, open_text
+from cqa_runtime.support.errors import InputError
+from cqa_runtime.support.files import PathLike
 
 _SEPARATORS = re.compile(r"[\s,\ufeff]*")
 _READ_AHEAD = 1 << 16
 _decode = json.JSONDecoder().raw_decode
 
 
-def read_json_values(path: PathLike, spelling: Spelling) -> Iterator[tuple[int, Any]]:
-    with open_text(path, spelling) as text:
+def read_json_values(path: PathLike, reading: ReadOptions) -> Iterator[tuple[int, Any]]:
+    with open_text(path, reading) as text:
         yield from json_values(lines_of(text, str(path), long_array=True), str(path))
 
 

@@ -1,6 +1,6 @@
 """Limits on input, set well above real data."""
 
-from cqa_runtime.errors import CqaError
+from cqa_runtime.support.errors import CqaError
 
 LINE_CHARACTERS = 16_000_000  # Also one table cell, or one XML row.
 JSON_VALUE_CHARACTERS = 256_000_000

@@ -2,14 +2,23 @@
 
 import re
 
-from cqa_runtime.errors import CqaError, InputError
-from cqa_runtime.files import PathLike
 from cqa_runtime.formats.dates import DateReader
 from cqa_runtime.formats.records import NO_TEXT, to_thread
 from cqa_runtime.formats.tables import HEADER_SEARCH_LINES, Header, cell_value, find_header, roles_of, table_rows
-from cqa_runtime.formats.text import PLAIN, Lines, Spelling, extension, lines_of, open_text, peek, source_name
+from cqa_runtime.formats.text import (
+    DEFAULT_READING,
+    Lines,
+    ReadOptions,
+    extension,
+    lines_of,
+    open_text,
+    peek,
+    source_name,
+)
 from cqa_runtime.formats.threads import Numbered, json_threads, opens_array
-from cqa_runtime.threads import Thread
+from cqa_runtime.posts.threads import Thread
+from cqa_runtime.support.errors import CqaError, InputError
+from cqa_runtime.support.files import PathLike
 
 _COLUMNS = {
     "id": ("id", "questionid", "threadid", "ticketid"),
@@ -26,11 +35,11 @@ _JSON_START = re.compile(r'\s*(\{\s*("|\}|$)|\[\s*([{"\]\[]|$))')
 _COLUMN_NAMES = re.compile(r'"?[\w.-]+"?([,;\t|]"?[\w.-]+( [\w.-]+)?"?)+\s*')
 
 
-def numbered_questions(path: PathLike, spelling: Spelling = PLAIN) -> Numbered:
+def numbered_questions(path: PathLike, reading: ReadOptions = DEFAULT_READING) -> Numbered:
     """Each question, with the line number that stands in for a missing id."""
-    source, dates, kind = source_name(path), DateReader(path, spelling), extension(path)
+    source, dates, kind = source_name(path), DateReader(path, reading), extension(path)
     number = 0
-    with open_text(path, spelling) as text:
+    with open_text(path, reading) as text:
         head, lines = peek(lines_of(text, source, opens_array(text)))
         if kind in (".json", ".jsonl", ".ndjson") or (head and _JSON_START.match(head[0])):
             questions = json_threads(head, lines, source, dates)

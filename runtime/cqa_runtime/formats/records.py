@@ -7,16 +7,16 @@ from typing import Any
 
 import msgspec
 
-from cqa_runtime.errors import CqaError
 from cqa_runtime.formats.dates import DateReader
-from cqa_runtime.threads import Answer, Thread
+from cqa_runtime.posts.threads import Answer, Thread
+from cqa_runtime.support.errors import CqaError
 
 Question = Thread | Mapping[str, Any] | str
 NO_TEXT = 'a question needs a "title" or a "body"'
 
 _LIST_MARKS = re.compile(r"[<>|,;\n]")
 _IDS = {"id", "user", "asker", "expert"}
-_TEXTS = {"title", "body", "text", "user_name", "asker_name"}
+_TEXTS = {"title", "body", "text", "user_name", "asker_name", "user_handle", "asker_handle", "url", "category"}
 _LISTS = {"tags", "candidates", "exclude"}
 _YES, _NO = {"true", "yes", "y", "t", "1", "1.0", "x"}, {"false", "no", "n", "f", "0", "0.0", ""}
 _LONE_SURROGATE = re.compile("[\ud800-\udfff]")

@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 
-from cqa_runtime.errors import InputError
-from cqa_runtime.files import PathLike
 from cqa_runtime.formats.limits import LINE_CHARACTERS
-from cqa_runtime.formats.text import Lines, Spelling, numbered_lines, peek
+from cqa_runtime.formats.text import Lines, ReadOptions, numbered_lines, peek
+from cqa_runtime.support.errors import InputError
+from cqa_runtime.support.files import PathLike
 
 Rows = Iterator[tuple[int, dict[str, str]]]
 
@@ -25,9 +25,9 @@ class Header:
     names: list[str]
 
 
-def column_name(spelling: str) -> str:
+def column_name(reading: str) -> str:
     """Owner User Id, owner_user_id and OwnerUserId are one column."""
-    return re.sub(r"[\W_]+", "", spelling).casefold()
+    return re.sub(r"[\W_]+", "", reading).casefold()
 
 
 def find_header(head: list[str], recognised: Callable[[Collection[str]], object]) -> Header | None:
@@ -45,9 +45,9 @@ def find_header(head: list[str], recognised: Callable[[Collection[str]], object]
 
 
 def open_table(
-    path: PathLike, recognised: Callable[[Collection[str]], object], spelling: Spelling
+    path: PathLike, recognised: Callable[[Collection[str]], object], reading: ReadOptions
 ) -> tuple[Header | None, Rows]:
-    head, lines = peek(numbered_lines(path, spelling), HEADER_SEARCH_LINES)
+    head, lines = peek(numbered_lines(path, reading), HEADER_SEARCH_LINES)
     header = find_header(head, recognised)
     return header, table_rows(header, lines, str(path)) if header else iter(())
 

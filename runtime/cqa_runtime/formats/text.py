@@ -14,23 +14,23 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Any, Literal
 
-from cqa_runtime.errors import CqaError, InputError
-from cqa_runtime.files import STDIO, PathLike
 from cqa_runtime.formats.limits import LINE_CHARACTERS, check_unpacked
+from cqa_runtime.support.errors import CqaError, InputError
+from cqa_runtime.support.files import STDIO, PathLike
 
 Lines = Iterator[tuple[int, str]]
 DateOrder = Literal["dmy", "mdy"]
 
 
 @dataclass(frozen=True)
-class Spelling:
-    """What a file cannot always say of itself."""
+class ReadOptions:
+    """How to read a file whose encoding or order of day and month cannot be told from its content."""
 
     encoding: str | None = None
     date_order: DateOrder | None = None
 
 
-PLAIN = Spelling()
+DEFAULT_READING = ReadOptions()
 
 
 class _Counted(io.RawIOBase):
@@ -67,10 +67,10 @@ def extension(path: PathLike) -> str:
     return Path(str(path).lower().removesuffix(".gz")).suffix
 
 
-def encoding_of(head: bytes, spelling: Spelling) -> str:
+def encoding_of(head: bytes, reading: ReadOptions) -> str:
     """UTF-8, or what a byte order mark says, unless the user named another."""
     try:
-        return codecs.lookup(spelling.encoding or json.detect_encoding(head[:4])).name
+        return codecs.lookup(reading.encoding or json.detect_encoding(head[:4])).name
     except LookupError as error:
         raise CqaError(str(error)) from None
 
@@ -90,13 +90,13 @@ def open_bytes(path: PathLike) -> Iterator[io.BufferedReader]:
 
 
 @contextmanager
-def open_text(path: PathLike, spelling: Spelling = PLAIN) -> Iterator[io.TextIOWrapper]:
+def open_text(path: PathLike, reading: ReadOptions = DEFAULT_READING) -> Iterator[io.TextIOWrapper]:
     with open_bytes(path) as stream:
-        yield io.TextIOWrapper(stream, encoding_of(stream.peek(4), spelling))
+        yield io.TextIOWrapper(stream, encoding_of(stream.peek(4), reading))
 
 
-def numbered_lines(path: PathLike, spelling: Spelling = PLAIN) -> Lines:
-    with open_text(path, spelling) as text:
+def numbered_lines(path: PathLike, reading: ReadOptions = DEFAULT_READING) -> Lines:
+    with open_text(path, reading) as text:
         yield from lines_of(text, source_name(path))
 
 

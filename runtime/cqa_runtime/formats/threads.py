@@ -6,14 +6,15 @@ from typing import Any
 
 import msgspec
 
-from cqa_runtime.errors import InputError
-from cqa_runtime.files import PathLike
 from cqa_runtime.formats.dates import DateReader
 from cqa_runtime.formats.json_values import json_values
 from cqa_runtime.formats.limits import TOO_DEEP
-from cqa_runtime.formats.records import to_thread
+from cqa_runtime.formats.records import NO_TEXT, to_thread
 from cqa_runtime.formats.text import Lines, lines_of, open_text, peek, source_name
-from cqa_runtime.threads import Thread
+from cqa_runtime.posts.merging import merge_thread
+from cqa_runtime.posts.threads import Thread, thread_key
+from cqa_runtime.support.errors import InputError
+from cqa_runtime.support.files import PathLike
 
 Numbered = Iterator[tuple[int, Thread]]
 
@@ -29,6 +30,25 @@ def numbered_threads(path: PathLike) -> Numbered:
 
 def read_threads(paths: Iterable[PathLike]) -> Iterator[Thread]:
     return (thread for path in paths for _, thread in numbered_threads(path))
+
+
+def read_merged(paths: Iterable[PathLike], changes: bool = False) -> dict[str, Thread]:
+    """The threads of some files by key, in the order first met. Deleted posts are still there, marked.
+
+    In a file of `changes`, a thread's id is enough, since its text may be known already.
+    """
+    threads: dict[str, Thread] = {}
+    for path in paths:
+        for line, thread in numbered_threads(path):
+            key = thread_key(thread)
+            try:
+                known = thread.id is not None and (changes or thread.deleted or key in threads)
+                if thread.title is None and thread.body is None and not known:
+                    raise ValueError(NO_TEXT)
+                threads[key] = merge_thread(threads.get(key), thread)
+            except ValueError as error:
+                raise InputError(path, line, error) from None
+    return threads
 
 
 def opens_array(text: Any) -> bool:

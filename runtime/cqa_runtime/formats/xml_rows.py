@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 from xml.parsers import expat
 
-from cqa_runtime.errors import InputError
 from cqa_runtime.formats.limits import LINE_CHARACTERS, XML_DEPTH
-from cqa_runtime.formats.text import Spelling, encoding_of, undecodable
+from cqa_runtime.formats.text import ReadOptions, encoding_of, undecodable
+from cqa_runtime.support.errors import InputError
 
 CHUNK = 1 << 20
 # XML forbids most control characters, even as references, but real dumps hold them.
@@ -21,8 +21,8 @@ _LONGEST_REFERENCE = 12
 class RowParser:
     """Fed with bytes, calls `on_row` with each row's attributes. A ValueError from it gains the line number."""
 
-    def __init__(self, source: str, spelling: Spelling, on_row: Callable[[dict[str, str]], None]) -> None:
-        self._source, self._spelling, self._on_row = source, spelling, on_row
+    def __init__(self, source: str, reading: ReadOptions, on_row: Callable[[dict[str, str]], None]) -> None:
+        self._source, self._spelling, self._on_row = source, reading, on_row
         self._decoder: codecs.IncrementalDecoder | None = None
         self._held = ""
         self._depth = self._since_element = 0

@@ -3,13 +3,13 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from cqa_runtime.errors import CqaError
 from cqa_runtime.formats.dates import DateReader
 from cqa_runtime.formats.records import to_flag, to_list, to_number
 from cqa_runtime.formats.tables import cell_value, column_name, open_table, roles_of
 from cqa_runtime.importers.base import SourceOptions, record_at
 from cqa_runtime.importers.spool import Site, Spool
-from cqa_runtime.threads import Answer, Thread, thread_key
+from cqa_runtime.posts.threads import Answer, Thread, thread_key
+from cqa_runtime.support.errors import CqaError
 
 ROLES = {
     "id": ("questionid", "threadid", "ticketid", "ticket", "issuekey", "id"),
@@ -42,14 +42,14 @@ def read(paths: list[Path], spool: Spool, options: SourceOptions) -> None:
 
     site = spool.site("", named=False)
     for path in paths:
-        header, rows = open_table(path, recognises, options.spelling)
+        header, rows = open_table(path, recognises, options.reading)
         if header is None:
             given = "".join(f", and the column {name!r}" for name in options.columns.values())
             raise CqaError(
                 f"{path} is in no known format. As a CSV, it needs a column of question text (title or body) and "
                 f"one for who answered (user){given}. Name them as in --column title=Subject --column user=Agent"
             )
-        roles, dates = roles_of(header.names, aliases), DateReader(path, options.spelling)
+        roles, dates = roles_of(header.names, aliases), DateReader(path, options.reading)
         spool.notes.append(f"Columns of {path}: {', '.join(f'{role}={name}' for role, name in roles.items())}.")
         met: set[str] = set()
         for line, row in rows:

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import structs
 
-from cqa_runtime.errors import CqaError
 from cqa_runtime.importers.spool import Pieces, Site, Spool, Standing
-from cqa_runtime.merging import merge_thread
-from cqa_runtime.threads import Thread
+from cqa_runtime.posts.merging import merge_thread
+from cqa_runtime.posts.threads import Thread
+from cqa_runtime.support.errors import CqaError
 
 _EMAIL = re.compile(r"([^\s@<>]+)@[^\s@<>]+\.\w+")
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from cqa_runtime.errors import InputError
-from cqa_runtime.formats.text import PLAIN, Spelling
+from cqa_runtime.formats.text import DEFAULT_READING, ReadOptions
+from cqa_runtime.support.errors import InputError
 
 
 @dataclass(frozen=True)
 class SourceOptions:
-    spelling: Spelling = PLAIN
+    reading: ReadOptions = DEFAULT_READING
     columns: Mapping[str, str] = field(default_factory=dict)  # For any CSV: a role, and its column's name.
     private: bool = False  # For Slack: also read private channels and direct messages.
 

@@ -10,7 +10,7 @@ from cqa_runtime.formats.json_values import read_json_values
 from cqa_runtime.formats.records import to_text
 from cqa_runtime.importers.base import SourceOptions, record_at
 from cqa_runtime.importers.spool import Site, Spool
-from cqa_runtime.threads import Answer, Thread
+from cqa_runtime.posts.threads import Answer, Thread
 
 _REPLY, _WHISPER, _LIKE = 1, 4, 2
 _AVATAR_HOST = re.compile(r"/user_avatar/([^/]+)/")
@@ -21,7 +21,7 @@ def read(paths: list[Path], spool: Spool, options: SourceOptions) -> None:
     """A topic does not name its forum, but the addresses of uploaded avatars do."""
     sites: dict[tuple[Path, str | None], Site] = {}
     for path in paths:
-        for line, topic in read_json_values(path, options.spelling):
+        for line, topic in read_json_values(path, options.reading):
             with record_at(path, line):
                 host = next(_avatar_hosts(topic), None)
                 if (path.parent, host) not in sites:

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from cqa_runtime.errors import CqaError
 from cqa_runtime.formats.dates import DateReader
 from cqa_runtime.formats.json_values import read_json_values
 from cqa_runtime.formats.records import to_text
 from cqa_runtime.importers.base import SourceOptions, record_at
 from cqa_runtime.importers.spool import Site, Spool
-from cqa_runtime.threads import Answer, Thread, thread_key
+from cqa_runtime.posts.threads import Answer, Thread, thread_key
+from cqa_runtime.support.errors import CqaError
 
 Record = dict[str, Any]
 
@@ -26,7 +26,7 @@ def read(paths: list[Path], spool: Spool, options: SourceOptions) -> None:
     """People are the same in every repository of a host, so the repository is part of a thread's id."""
     for path in paths:
         threads = []
-        for line, value in read_json_values(path, options.spelling):
+        for line, value in read_json_values(path, options.reading):
             with record_at(path, line):
                 threads += [(line, record, _address(record)) for record in _threads_in(value)]
         if not threads:

@@ -8,9 +8,6 @@ from pathlib import Path
 
 import msgspec
 
-from cqa_runtime.console import progress
-from cqa_runtime.errors import CqaError
-from cqa_runtime.files import PathLike, open_output, refuse_overwrite
 from cqa_runtime.formats.text import extension
 from cqa_runtime.importers import any_csv, discourse, github, slack, stackexchange, stackexchange_csv
 from cqa_runtime.importers.assembly import assemble
@@ -18,7 +15,10 @@ from cqa_runtime.importers.base import SourceOptions
 from cqa_runtime.importers.recognition import exports_in, recognise
 from cqa_runtime.importers.spool import Spool
 from cqa_runtime.importers.summary import Summary, Tally
-from cqa_runtime.pipeline import growing_batches
+from cqa_runtime.support.console import progress
+from cqa_runtime.support.errors import CqaError
+from cqa_runtime.support.files import PathLike, open_output, refuse_overwrite
+from cqa_runtime.support.pipeline import growing_batches
 
 _THREADS_PER_WRITE = 64
 READERS = {

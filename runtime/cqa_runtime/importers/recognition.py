@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from cqa_runtime.errors import CqaError
 from cqa_runtime.formats.json_values import read_json_values
 from cqa_runtime.formats.tables import open_table
 from cqa_runtime.formats.text import encoding_of, extension, open_bytes
 from cqa_runtime.importers import slack, stackexchange, stackexchange_csv
 from cqa_runtime.importers.base import SourceOptions
+from cqa_runtime.support.errors import CqaError
 
 _HEAD = 8192
 _EXPORT_EXTENSIONS = (".json", ".jsonl", ".csv", ".tsv", ".7z", ".zip")
@@ -33,17 +33,17 @@ def recognise(path: Path, options: SourceOptions) -> str:
         head = stream.read(_HEAD)
     if head.startswith(b"PK"):
         return "slack"
-    text = head.decode(encoding_of(head, options.spelling), "ignore").lstrip()
+    text = head.decode(encoding_of(head, options.reading), "ignore").lstrip()
     if head.startswith(stackexchange.SEVEN_ZIP_MAGIC) or text.startswith("<"):
         return "stackexchange"
     if re.match(r"\{|\[\s*[{\[\]]", text):
         return _recognise_json(path, options)
-    header, _ = open_table(path, stackexchange_csv.recognises, options.spelling)
+    header, _ = open_table(path, stackexchange_csv.recognises, options.reading)
     return "stackexchange-csv" if header and not options.columns else "csv"
 
 
 def _recognise_json(path: Path, options: SourceOptions) -> str:
-    _, first = next(read_json_values(path, options.spelling), (0, {}))
+    _, first = next(read_json_values(path, options.reading), (0, {}))
     fields = first.keys() if isinstance(first, dict) else {"data"}
     if "post_stream" in fields:
         return "discourse"

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from cqa_runtime.errors import CqaError
 from cqa_runtime.formats.dates import DateReader
 from cqa_runtime.formats.json_values import json_values
 from cqa_runtime.formats.limits import check_unpacked
@@ -16,7 +15,8 @@ from cqa_runtime.formats.records import to_text
 from cqa_runtime.formats.text import lines_of
 from cqa_runtime.importers.base import SourceOptions, record_at
 from cqa_runtime.importers.spool import Site, Spool
-from cqa_runtime.threads import Answer, Thread
+from cqa_runtime.posts.threads import Answer, Thread
+from cqa_runtime.support.errors import CqaError
 
 CHANNELS = "channels.json"
 Place = Path | zipfile.Path

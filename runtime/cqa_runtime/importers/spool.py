@@ -11,7 +11,7 @@ from typing import Literal
 
 import msgspec
 
-from cqa_runtime.threads import Answer, Thread
+from cqa_runtime.posts.threads import Answer, Thread
 
 Kind = Literal["questions", "answers", "other"]
 Standing = Literal["person", "bot", "deleted"]

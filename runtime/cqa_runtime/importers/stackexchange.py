@@ -6,8 +6,6 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from cqa_runtime.console import progress
-from cqa_runtime.errors import CqaError
 from cqa_runtime.formats.dates import DateReader
 from cqa_runtime.formats.limits import check_unpacked
 from cqa_runtime.formats.records import to_list, to_number
@@ -15,7 +13,9 @@ from cqa_runtime.formats.text import open_bytes
 from cqa_runtime.formats.xml_rows import CHUNK, RowParser
 from cqa_runtime.importers.base import SourceOptions
 from cqa_runtime.importers.spool import Site, Spool
-from cqa_runtime.threads import Answer, Thread
+from cqa_runtime.posts.threads import Answer, Thread
+from cqa_runtime.support.console import progress
+from cqa_runtime.support.errors import CqaError
 
 SEVEN_ZIP_MAGIC = b"7z\xbc\xaf\x27\x1c"
 COMMUNITY_BOT = "-1"
@@ -84,7 +84,7 @@ def read(paths: list[Path], spool: Spool, options: SourceOptions) -> None:
 
 
 def _read_file(path: Path, on_row: Callable[[dict[str, str]], None], options: SourceOptions) -> None:
-    parser = RowParser(str(path), options.spelling, on_row)
+    parser = RowParser(str(path), options.reading, on_row)
     with open_bytes(path) as stream:
         for chunk in progress(iter(partial(stream.read, CHUNK), b""), "Reading"):
             parser.feed(chunk)
@@ -121,7 +121,7 @@ def _read_archive(path: Path, tables: Mapping[str, Callable[[dict[str, str]], No
             targets = [m.filename for m in members if PurePosixPath(m.filename).name.lower() in tables]
             for target in targets:
                 table = PurePosixPath(target).name.lower()
-                parsers[table] = RowParser(f"{path}:{target}", options.spelling, tables[table])
+                parsers[table] = RowParser(f"{path}:{target}", options.reading, tables[table])
             if "posts.xml" not in parsers or len(parsers) < len(targets):
                 raise CqaError(f"{path} must hold exactly one Posts.xml")
             archive.extract(targets=targets, factory=Members())

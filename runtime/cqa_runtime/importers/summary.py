@@ -7,8 +7,8 @@ from datetime import timedelta
 
 from msgspec import Struct
 
-from cqa_runtime.console import printable
-from cqa_runtime.threads import UNDATED, Thread
+from cqa_runtime.posts.threads import UNDATED, Thread
+from cqa_runtime.support.console import printable
 
 _FEWEST_THREADS = 5
 _INSTANT = timedelta(minutes=2)

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from cqa_runtime.console import log
-from cqa_runtime.results import Expert
+from cqa_runtime.routing.results import Expert
+from cqa_runtime.support.console import log
 
 # The best people, at most `depth`, for each of these questions, given who has already been picked.
 Offer = Callable[[list[int], int, list[list[Expert]]], list[list[Expert]]]

@@ -9,18 +9,18 @@ from functools import cached_property
 
 from msgspec import structs
 
-from cqa_runtime.erasure import Forgotten
-from cqa_runtime.errors import CqaError
-from cqa_runtime.files import PathLike
 from cqa_runtime.formats.records import Question, number_questions
 from cqa_runtime.live.assignment import Room, assign
 from cqa_runtime.live.ledger import Ledger
 from cqa_runtime.live.people import Person, read_people
 from cqa_runtime.live.reasons import Explainer
 from cqa_runtime.live.rules import Rules
-from cqa_runtime.results import Expert, Routing
-from cqa_runtime.router import Numbered, Router
-from cqa_runtime.threads import Thread, thread_key
+from cqa_runtime.posts.threads import Thread, thread_key
+from cqa_runtime.routing.results import Expert, Routing
+from cqa_runtime.routing.router import Numbered, Router
+from cqa_runtime.store.erasure import Forgotten
+from cqa_runtime.support.errors import CqaError
+from cqa_runtime.support.files import PathLike
 
 Routed = Iterator[tuple[list[Numbered], list[Routing]]]
 

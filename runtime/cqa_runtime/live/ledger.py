@@ -8,8 +8,8 @@ from contextlib import closing, contextmanager
 from datetime import date, timedelta
 from pathlib import Path
 
-from cqa_runtime.errors import CqaError
-from cqa_runtime.files import PathLike
+from cqa_runtime.support.errors import CqaError
+from cqa_runtime.support.files import PathLike
 
 _KEPT = timedelta(days=30)
 _APPLICATION_ID = 0x637161  # "cqa"

@@ -6,14 +6,14 @@ from datetime import date
 from difflib import get_close_matches
 from typing import Any
 
-from cqa_runtime.console import log
-from cqa_runtime.errors import CqaError, InputError
-from cqa_runtime.files import PathLike
 from cqa_runtime.formats.dates import DateReader
 from cqa_runtime.formats.json_values import read_json_values
 from cqa_runtime.formats.records import to_flag, to_list, to_number, to_text
 from cqa_runtime.formats.tables import cell_value, column_name, open_table
-from cqa_runtime.formats.text import PLAIN, Spelling, numbered_lines, peek
+from cqa_runtime.formats.text import DEFAULT_READING, ReadOptions, numbered_lines, peek
+from cqa_runtime.support.console import log
+from cqa_runtime.support.errors import CqaError, InputError
+from cqa_runtime.support.files import PathLike
 
 _FIELDS = ("user", "name", "opt_out", "away_from", "away_until", "groups", "topics", "cap", "daily_cap")
 _SPELLINGS = {column_name(name): name for name in _FIELDS}
@@ -35,12 +35,12 @@ class Person:
         return not self.opt_out and not any(first <= day <= last for first, last in self.absences)
 
 
-def read_people(path: PathLike, spelling: Spelling = PLAIN) -> dict[str, Person]:
+def read_people(path: PathLike, reading: ReadOptions = DEFAULT_READING) -> dict[str, Person]:
     """CSV or JSON Lines. One person may have several rows, one for each absence."""
     people: dict[str, Person] = {}
     unknown: set[str] = set()
-    dates = DateReader(path, spelling)
-    for line, record in _records(path, spelling):
+    dates = DateReader(path, reading)
+    for line, record in _records(path, reading):
         try:
             row = _named_fields(record, unknown)
             _apply(people.setdefault(to_text(row["user"]), Person()), row, dates)
@@ -51,13 +51,13 @@ def read_people(path: PathLike, spelling: Spelling = PLAIN) -> dict[str, Person]
     return people
 
 
-def _records(path: PathLike, spelling: Spelling) -> Iterator[tuple[int, Any]]:
-    head, _ = peek(numbered_lines(path, spelling))
+def _records(path: PathLike, reading: ReadOptions) -> Iterator[tuple[int, Any]]:
+    head, _ = peek(numbered_lines(path, reading))
     if not head:
         raise CqaError(f"{path} is empty, as a failed export is; for no rules, keep a header line")
     if head[0].lstrip().startswith(("{", "[")):
-        return read_json_values(path, spelling)
-    header, rows = open_table(path, lambda names: "user" in map(_SPELLINGS.get, names), spelling)
+        return read_json_values(path, reading)
+    header, rows = open_table(path, lambda names: "user" in map(_SPELLINGS.get, names), reading)
     if header is None:
         raise CqaError(f"{path} has no user column; its columns may be {', '.join(_FIELDS)}")
     return ((line, {name: cell_value(cell) for name, cell in row.items()}) for line, row in rows)

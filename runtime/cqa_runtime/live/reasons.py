@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from cqa_runtime.history import StoredThread
-from cqa_runtime.results import Reasons, Routing, SimilarQuestion
-from cqa_runtime.router import Router
-from cqa_runtime.state.keys import as_sets
-from cqa_runtime.threads import Thread, asked_at, helpful_answers
-from cqa_runtime.vocabulary import UNKNOWN
+from cqa_runtime.posts.threads import Thread, asked_at, helpful_answers
+from cqa_runtime.routing.results import Reasons, Routing, SimilarQuestion
+from cqa_runtime.routing.router import Router
+from cqa_runtime.routing.state.keys import as_sets
+from cqa_runtime.store.history import StoredThread
+from cqa_runtime.text.vocabulary import UNKNOWN
 
 _SIMILAR = 3
 _PEOPLE_CACHED = 2048

@@ -6,14 +6,14 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from cqa_runtime.console import log
-from cqa_runtime.erasure import Forgotten
-from cqa_runtime.errors import CqaError
 from cqa_runtime.live.people import Person
-from cqa_runtime.results import Expert
-from cqa_runtime.router import Router
-from cqa_runtime.threads import Thread
-from cqa_runtime.tokeniser import question_words, tokenise
+from cqa_runtime.posts.threads import Thread
+from cqa_runtime.routing.results import Expert
+from cqa_runtime.routing.router import Router
+from cqa_runtime.store.erasure import Forgotten
+from cqa_runtime.support.console import log
+from cqa_runtime.support.errors import CqaError
+from cqa_runtime.text.tokeniser import question_words, tokenise
 
 _WORDS_SEARCHED = 200
 _IDS_NAMED = 20

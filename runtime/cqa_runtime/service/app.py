@@ -14,15 +14,15 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel, ConfigDict, Field
 
-from cqa_runtime.errors import CqaError
 from cqa_runtime.formats.records import number_questions
-from cqa_runtime.results import Routing
-from cqa_runtime.scoring import Job
+from cqa_runtime.jobs.scoring import Job
+from cqa_runtime.posts.threads import Thread
+from cqa_runtime.routing.results import Routing
 from cqa_runtime.service.current import Current
 from cqa_runtime.service.guard import Access, Guard
 from cqa_runtime.service.metrics import Metrics, age_in_days
 from cqa_runtime.service.queue import RoutingQueue
-from cqa_runtime.threads import Thread
+from cqa_runtime.support.errors import CqaError
 
 MOST_QUESTIONS = 1000
 _PAGE_POLICY = "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; frame-ancestors 'none'"

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from cqa_runtime.console import log
+from cqa_runtime.jobs.scoring import Job
 from cqa_runtime.live.dispatcher import Dispatcher, Policy
 from cqa_runtime.live.people import Person, read_people
-from cqa_runtime.router import Router
-from cqa_runtime.scoring import Job
+from cqa_runtime.routing.router import Router
+from cqa_runtime.support.console import log
 
 
 class Current:

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from cqa_runtime.dates import DAY
+from cqa_runtime.posts.dates import DAY
 from cqa_runtime.service.current import Current
 
 # Any other path is counted as one, since a path is text that a client chose.

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from cqa_runtime.live.dispatcher import Dispatcher, Policy
-from cqa_runtime.results import Routing
-from cqa_runtime.router import Numbered
+from cqa_runtime.routing.results import Routing
+from cqa_runtime.routing.router import Numbered
 from cqa_runtime.service.current import Current
 
 

@@ -2,9 +2,9 @@
 
 import ipaddress
 
-from cqa_runtime.console import log
-from cqa_runtime.errors import CqaError, require
-from cqa_runtime.scoring import Job
+from cqa_runtime.jobs.scoring import Job
+from cqa_runtime.support.console import log
+from cqa_runtime.support.errors import CqaError, require
 
 
 def serve(

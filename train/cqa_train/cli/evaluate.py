@@ -8,8 +8,8 @@ import typer
 
 from cqa_runtime.cli.command import command
 from cqa_runtime.cli.options import Report, ThreadsFiles, name_value_pairs, optional_date
-from cqa_runtime.errors import require
-from cqa_runtime.files import open_output, refuse_overwrite, write_json
+from cqa_runtime.support.errors import require
+from cqa_runtime.support.files import open_output, refuse_overwrite, write_json
 from cqa_train.cli.options import Assignments, Config, Device, Epochs, Seed, Users
 from cqa_train.settings import read_settings
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from cqa_runtime.answers.features import in_posting_order
-from cqa_runtime.errors import require
-from cqa_runtime.threads import Thread
-from cqa_runtime.tokeniser import answer_words, question_words
-from cqa_train.answer_task import all_answers
-from cqa_train.social import Network, Social
+from cqa_runtime.posts.threads import Thread
+from cqa_runtime.support.errors import require
+from cqa_runtime.text.tokeniser import answer_words, question_words
+from cqa_train.pairwise.answer_task import all_answers
+from cqa_train.pairwise.social import Network, Social
 from cqa_train.vectors.walks import deepwalk
 from cqa_train.vectors.words import community_texts
 

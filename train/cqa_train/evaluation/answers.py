@@ -7,15 +7,15 @@ import numpy as np
 from msgspec import structs
 
 from cqa_runtime.answers.ranker import AnswerRanker
-from cqa_runtime.errors import CqaError
-from cqa_runtime.model import Model
-from cqa_runtime.threads import Thread, clear_best, named_answers
-from cqa_runtime.updating import can_update, updated
-from cqa_train.answer_task import as_network
+from cqa_runtime.jobs.updating import can_update, updated
+from cqa_runtime.posts.threads import Thread, clear_best, named_answers
+from cqa_runtime.store.model import Model
+from cqa_runtime.support.errors import CqaError
 from cqa_train.evaluation.answer_baselines import BASELINES
 from cqa_train.evaluation.metrics import compare, mean_ranks
 from cqa_train.evaluation.routers import Rank
 from cqa_train.methods import load_method
+from cqa_train.pairwise.answer_task import as_network
 
 
 def unvoted(thread: Thread) -> Thread:

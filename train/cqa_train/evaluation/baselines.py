@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from cqa_runtime.state.keys import SECONDS_PER_DAY, days_of, tag_terms
-from cqa_runtime.threads import Thread, helpful_answers
-from cqa_runtime.tokeniser import question_words
+from cqa_runtime.posts.threads import Thread, helpful_answers
+from cqa_runtime.routing.state.keys import SECONDS_PER_DAY, days_of, tag_terms
+from cqa_runtime.text.tokeniser import question_words
 from cqa_train.evaluation.protocol import Period, TestDay
 
 _WORDS = 200

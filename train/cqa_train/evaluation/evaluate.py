@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from cqa_runtime.console import log
-from cqa_runtime.errors import CqaError
-from cqa_runtime.files import PathLike
+from cqa_runtime.support.console import log
+from cqa_runtime.support.errors import CqaError
+from cqa_runtime.support.files import PathLike
 from cqa_train.corpus import Corpus
 from cqa_train.devices import training_device
 from cqa_train.evaluation import answer_baselines, answers, routers

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from cqa_runtime.live.dispatcher import Dispatcher, Policy
-from cqa_runtime.router import Router
-from cqa_runtime.threads import helpful_answers
+from cqa_runtime.posts.threads import helpful_answers
+from cqa_runtime.routing.router import Router
 from cqa_train.evaluation.metrics import calibration_report
 from cqa_train.evaluation.protocol import TestDay
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from cqa_runtime.threads import Thread, helpful_answers
+from cqa_runtime.posts.threads import Thread, helpful_answers
 
 _SIZES = (2, 10, 20)
 

@@ -9,10 +9,10 @@ from typing import cast
 
 from msgspec import structs
 
-from cqa_runtime.dates import start_of_day
-from cqa_runtime.errors import CqaError
-from cqa_runtime.threads import UNDATED, Thread, asked_at, helpful_answers, right_user
-from cqa_runtime.timeline import before
+from cqa_runtime.posts.dates import start_of_day
+from cqa_runtime.posts.threads import UNDATED, Thread, asked_at, helpful_answers, right_user
+from cqa_runtime.posts.timeline import before
+from cqa_runtime.support.errors import CqaError
 from cqa_train.corpus import Corpus
 
 

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cqa_runtime.console import log, progress
-from cqa_runtime.errors import CqaError
-from cqa_runtime.model import Model
-from cqa_runtime.router import Router
-from cqa_runtime.threads import Thread, right_user
-from cqa_runtime.updating import can_update, updated
+from cqa_runtime.jobs.updating import can_update, updated
+from cqa_runtime.posts.threads import Thread, right_user
+from cqa_runtime.routing.router import Router
+from cqa_runtime.store.model import Model
+from cqa_runtime.support.console import log, progress
+from cqa_runtime.support.errors import CqaError
 from cqa_train.evaluation.baselines import GRID, Baselines, Setting
 from cqa_train.evaluation.live_checks import LiveChecks
 from cqa_train.evaluation.metrics import compare, mean_ranks

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from cqa_runtime.dates import DAY
-from cqa_runtime.threads import UNDATED, Thread, helpful_answers
-from cqa_runtime.timeline import last_posted
-from cqa_runtime.tokeniser import tokenise
+from cqa_runtime.posts.dates import DAY
+from cqa_runtime.posts.threads import UNDATED, Thread, helpful_answers
+from cqa_runtime.posts.timeline import last_posted
+from cqa_runtime.text.tokeniser import tokenise
 from cqa_train.evaluation.protocol import posted
 
 _LOOK_BACK, _ACTIVE = 365 * DAY, 90 * DAY

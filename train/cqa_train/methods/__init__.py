@@ -8,7 +8,7 @@ which scores with the torch networks. An answer ranker has `load_ranker(run)`, i
 from importlib import import_module
 from types import ModuleType
 
-from cqa_runtime.errors import CqaError
+from cqa_runtime.support.errors import CqaError
 
 ROUTERS = ("router", "q-user-cnn")
 ANSWER_RANKERS = ("answers", "q-a-cnn", "crmnl")

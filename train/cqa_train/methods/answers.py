@@ -7,14 +7,14 @@ from torch.nn import functional
 
 from cqa_runtime.answers.features import FEATURES, AnswerFeatures
 from cqa_runtime.answers.inputs import feature_inputs
-from cqa_runtime.backends.pytorch.encoders import unit_rows, with_weights
-from cqa_runtime.model import Manifest, Model, array_parts
-from cqa_runtime.threads import Answer
-from cqa_runtime.vocabulary import PADDING, UNKNOWN, Vocabulary
-from cqa_train.answer_task import WHO, AnswerTask, all_answers, answer_rows
+from cqa_runtime.networks.encoders import unit_rows, with_weights
+from cqa_runtime.posts.threads import Answer
+from cqa_runtime.store.model import Manifest, Model, array_parts
+from cqa_runtime.text.vocabulary import PADDING, UNKNOWN, Vocabulary
 from cqa_train.corpus import Corpus
 from cqa_train.loop import Options, fit, weights_of
-from cqa_train.pairs import ordered_pairs, split_paired
+from cqa_train.pairwise.answer_task import WHO, AnswerTask, all_answers, answer_rows
+from cqa_train.pairwise.pairs import ordered_pairs, split_paired
 from cqa_train.ranking import standardiser
 from cqa_train.settings import Count, NonNegative, Positive, Share
 from cqa_train.vectors.words import WordSettings, community_texts, word_table

@@ -8,17 +8,17 @@ import torch
 from torch import Tensor, nn
 
 from cqa_runtime.answers.inputs import text_inputs
-from cqa_runtime.backends.pytorch.encoders import unit_rows, with_weights
-from cqa_runtime.errors import CqaError
-from cqa_runtime.model import Manifest, Model, array_parts
-from cqa_runtime.threads import Answer
-from cqa_runtime.vocabulary import PADDING
-from cqa_train.answer_task import WHO, AnswerTask, all_answers, answer_rows
+from cqa_runtime.networks.encoders import unit_rows, with_weights
+from cqa_runtime.posts.threads import Answer
+from cqa_runtime.store.model import Manifest, Model, array_parts
+from cqa_runtime.support.errors import CqaError
+from cqa_runtime.text.vocabulary import PADDING
 from cqa_train.corpus import Corpus
 from cqa_train.loop import Options, fit, weights_of
-from cqa_train.pairs import padded, split_paired, trim, votes_of
+from cqa_train.pairwise.answer_task import WHO, AnswerTask, all_answers, answer_rows
+from cqa_train.pairwise.pairs import padded, split_paired, trim, votes_of
+from cqa_train.pairwise.social import Network, Social
 from cqa_train.settings import Count, NonNegative, Positive
-from cqa_train.social import Network, Social
 from cqa_train.vectors.words import WordSettings, word_table
 
 _USERS_PER_BATCH = 512

@@ -4,13 +4,13 @@ import numpy as np
 from torch import Tensor, nn
 
 from cqa_runtime.answers.inputs import text_inputs
-from cqa_runtime.backends.pytorch.encoders import CnnEncoder, with_weights
-from cqa_runtime.model import Manifest, Model, array_parts
-from cqa_train.answer_task import WHO, AnswerTask, all_answers, answer_rows
-from cqa_train.cnn import CnnSettings, TrainingCnn
+from cqa_runtime.networks.encoders import CnnEncoder, with_weights
+from cqa_runtime.store.model import Manifest, Model, array_parts
 from cqa_train.corpus import Corpus
 from cqa_train.loop import Options, fit, weights_of
-from cqa_train.pairs import split_paired
+from cqa_train.pairwise.answer_task import WHO, AnswerTask, all_answers, answer_rows
+from cqa_train.pairwise.cnn import CnnSettings, TrainingCnn
+from cqa_train.pairwise.pairs import split_paired
 from cqa_train.settings import build_settings
 from cqa_train.vectors.words import word_table
 

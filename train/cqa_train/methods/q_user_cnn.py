@@ -9,16 +9,25 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cqa_runtime.backends.pytorch.encoders import load_encoder
-from cqa_runtime.console import log
-from cqa_runtime.model import Manifest, Model, array_parts
-from cqa_runtime.threads import Answer, Thread, helpful_answers
-from cqa_runtime.tokeniser import question_words
-from cqa_runtime.vocabulary import Vocabulary
-from cqa_train.cnn import CnnSettings, TrainingCnn
+from cqa_runtime.networks.encoders import load_encoder
+from cqa_runtime.posts.threads import Answer, Thread, helpful_answers
+from cqa_runtime.store.model import Manifest, Model, array_parts
+from cqa_runtime.support.console import log
+from cqa_runtime.text.tokeniser import question_words
+from cqa_runtime.text.vocabulary import Vocabulary
 from cqa_train.corpus import Corpus
 from cqa_train.loop import Options, Task, fit, weights_of
-from cqa_train.pairs import ordered_pairs, padded, pair_accuracy, pair_hinge, split_paired, spread, trim, votes_of
+from cqa_train.pairwise.cnn import CnnSettings, TrainingCnn
+from cqa_train.pairwise.pairs import (
+    ordered_pairs,
+    padded,
+    pair_accuracy,
+    pair_hinge,
+    split_paired,
+    spread,
+    trim,
+    votes_of,
+)
 from cqa_train.settings import Count
 from cqa_train.vectors.files import read_vectors, starting_table, write_vectors
 from cqa_train.vectors.walks import Graph, deepwalk

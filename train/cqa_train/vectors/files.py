@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from cqa_runtime.errors import CqaError, InputError, require
-from cqa_runtime.files import open_output
 from cqa_runtime.formats.text import numbered_lines
+from cqa_runtime.support.errors import CqaError, InputError, require
+from cqa_runtime.support.files import open_output
 
 Vectors = dict[str, np.ndarray]
 

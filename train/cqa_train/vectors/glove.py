@@ -6,8 +6,8 @@ import numpy as np
 from numba import njit
 from scipy import sparse
 
-from cqa_runtime.console import progress
-from cqa_runtime.vocabulary import UNKNOWN, Vocabulary
+from cqa_runtime.support.console import progress
+from cqa_runtime.text.vocabulary import UNKNOWN, Vocabulary
 from cqa_train.vectors.files import Vectors
 
 _WINDOW = 10

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from cqa_runtime.errors import require
+from cqa_runtime.support.errors import require
 from cqa_train.vectors.files import Vectors
 
 

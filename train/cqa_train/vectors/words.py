@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from cqa_runtime.console import log
-from cqa_runtime.threads import Thread
-from cqa_runtime.tokeniser import answer_words, question_words
-from cqa_runtime.vocabulary import PADDING, Vocabulary
+from cqa_runtime.posts.threads import Thread
+from cqa_runtime.support.console import log
+from cqa_runtime.text.tokeniser import answer_words, question_words
+from cqa_runtime.text.vocabulary import PADDING, Vocabulary
 from cqa_train.settings import Count, Schedule
 from cqa_train.vectors.files import read_vectors, starting_table, write_vectors
 from cqa_train.vectors.skipgram import skipgram

@@ -5,7 +5,7 @@ import numpy as np
 from cqa_runtime.backends.base import Adjustments, Backend, TopK
 from cqa_runtime.backends.cpu.encoders import BagEncoder, CnnEncoder
 from cqa_runtime.backends.cpu.scan import build_index, scan
-from cqa_runtime.model import Model
+from cqa_runtime.store.model import Model
 
 
 class CpuBackend(Backend):

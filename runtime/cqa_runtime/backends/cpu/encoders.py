@@ -4,7 +4,7 @@ import numpy as np
 
 from cqa_runtime.backends.cpu.simd import LANES, add, inlined, kernel, maximum, splat
 from cqa_runtime.backends.cpu.tiles import PANEL, ROWS, affine, load_panel_row, round_up, store_panel_row, to_panels
-from cqa_runtime.model import SMALLEST_NORM, Model
+from cqa_runtime.store.model import SMALLEST_NORM, Model
 
 
 class BagEncoder:

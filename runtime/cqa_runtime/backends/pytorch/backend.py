@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from cqa_runtime.backends.device import TILE, DeviceBackend
-from cqa_runtime.backends.pytorch.encoders import load_encoder
 from cqa_runtime.backends.pytorch.step import ScoringStep
-from cqa_runtime.model import Model
+from cqa_runtime.networks.encoders import load_encoder
+from cqa_runtime.store.model import Model
 
 
 class TorchBackend(DeviceBackend):

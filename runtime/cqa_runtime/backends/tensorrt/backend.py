@@ -9,7 +9,7 @@ import numpy as np
 from cqa_runtime.backends.device import STEP_OUTPUTS, TILE, DeviceBackend
 from cqa_runtime.backends.tensorrt.engine import Engine
 from cqa_runtime.backends.tensorrt.provenance import GRAPHS, check_engines
-from cqa_runtime.model import Model
+from cqa_runtime.store.model import Model
 
 
 class TensorRtBackend(DeviceBackend):

@@ -6,7 +6,7 @@ from typing import Any
 import cupy
 import tensorrt as trt
 
-from cqa_runtime.errors import CqaError
+from cqa_runtime.support.errors import CqaError
 
 
 class Engine:

@@ -3,8 +3,8 @@
 from xxhash import xxh3_64_hexdigest
 
 from cqa_runtime.backends.gpus import require_gpu
-from cqa_runtime.errors import CqaError, require
-from cqa_runtime.model import Model
+from cqa_runtime.store.model import Model
+from cqa_runtime.support.errors import CqaError, require
 
 GRAPHS = ("encoder", "scoring")
 

@@ -1,0 +1,1 @@
+"""Whole jobs over files: scoring, on one machine or Ray, and updating."""

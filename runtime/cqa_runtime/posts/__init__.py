@@ -1,0 +1,1 @@
+"""A thread, its dates, how exports merge, and who a person is."""

@@ -1,0 +1,150 @@
+"""Turns whatever a user writes for a person into that person's id."""
+
+import hashlib
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from cqa_runtime.support.columns import ABSENT, Blobs, Lookup, Table, hashes_of
+from cqa_runtime.support.errors import CqaError
+
+# The look-behind lets a match start only where a word does, which keeps the search linear.
+EMAIL = re.compile(r"(?<![^\s@<>])([^\s@<>]+)@[^\s@<>]+\.\w+")
+_IDS_LISTED = 10
+
+
+class Identity(NamedTuple):
+    id: str
+    handle: str | None = None
+    name: str | None = None
+
+
+def address_id(text: str) -> str | None:
+    """What stands for the e-mail address in this text, if it has one. Addresses themselves are never kept."""
+    address = EMAIL.search(text) if "@" in text else None
+    return hashlib.sha256(address[0].casefold().encode(errors="replace")).hexdigest()[:16] if address else None
+
+
+def folded(name: str) -> str:
+    """Without what people vary when they type a name: case, width, spacing and a leading @."""
+    plain = name if name.isascii() else unicodedata.normalize("NFKC", name)
+    return " ".join(plain.casefold().split()).removeprefix("@")
+
+
+def own_id(qualified: str) -> str:
+    """An id without the prefix of its site."""
+    return qualified.rpartition(":")[2]
+
+
+def prefix_of(qualified: str) -> str:
+    return qualified.rpartition(":")[0]
+
+
+@dataclass(frozen=True)
+class People(Table):
+    """Everyone who has posted. The row of someone who was erased is blank."""
+
+    ids: Blobs
+    handles: Blobs
+    names: Blobs
+    id_hashes: np.ndarray
+    # Of the folded spellings.
+    own_id_hashes: np.ndarray
+    handle_hashes: np.ndarray
+    name_hashes: np.ndarray
+    named_at: np.ndarray  # The time of the post that the handle and name were read from.
+
+    @classmethod
+    def of(cls, identities: Iterable[Identity], named_at: np.ndarray | None = None) -> Self:
+        people = list(identities)
+        return cls(
+            ids=Blobs.of_texts(person.id for person in people),
+            handles=Blobs.of_texts(person.handle for person in people),
+            names=Blobs.of_texts(person.name for person in people),
+            id_hashes=hashes_of(person.id for person in people),
+            own_id_hashes=hashes_of(folded(own_id(person.id)) for person in people),
+            handle_hashes=hashes_of(person.handle and folded(person.handle) for person in people),
+            name_hashes=hashes_of(person.name and folded(person.name) for person in people),
+            named_at=np.full(len(people), np.iinfo(np.int64).min) if named_at is None else named_at,
+        )
+
+    def identities(self, rows: np.ndarray) -> list[Identity]:
+        columns = zip(self.ids.texts(rows), self.handles.texts(rows), self.names.texts(rows), strict=True)
+        return [Identity(user, handle or None, name or None) for user, handle, name in columns]
+
+    def rows_of(self, ids: Iterable[str | None]) -> np.ndarray:
+        """The row of each exact id, or ABSENT."""
+        hashes = hashes_of(ids)
+        return np.where(hashes == 0, ABSENT, self._by_id.first(hashes)) if hashes.any() else hashes.astype(int) + ABSENT
+
+    def meant_by(self, written: Sequence[str]) -> list[list[int]]:
+        """For each name, the rows of everyone it may mean.
+
+        An exact id means that person alone. Otherwise it is an id in any case and with or without its prefix, a
+        handle, or an e-mail address. Only if it is none of those is it a display name.
+        """
+        meant = [[] if row == ABSENT else [row] for row in self.rows_of(written).tolist()]
+        inexact = [place for place, rows in enumerate(meant) if not rows and folded(written[place])]
+        if inexact:
+            for place, rows in zip(inexact, self._loosely([written[place] for place in inexact]), strict=True):
+                meant[place] = sorted(rows)
+        return meant
+
+    def matches(self, written: str) -> list[str]:
+        """The id of everyone this name may mean."""
+        return sorted(map(self.ids.text, self.meant_by([written])[0]))
+
+    def one(self, written: str) -> str | None:
+        """The id of the person this name means, or None if it means nobody. An ambiguous name is an error."""
+        ids = self.matches(written)
+        if len(ids) > 1:
+            listed = ", ".join(ids[:_IDS_LISTED]) + (", …" if len(ids) > _IDS_LISTED else "")
+            raise CqaError(f"{written!r} could be any of {len(ids)} people; give one of their ids: {listed}")
+        return ids[0] if ids else None
+
+    def with_own_id(self, ids: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """The people whose ids end as these do, under any prefix: the place of each among `ids`, and their row."""
+        return self._by_own_id.every(_never_zero(folded(own_id(user)) for user in ids))
+
+    def _loosely(self, written: Sequence[str]) -> list[set[int]]:
+        names = list(map(folded, written))
+        found: list[set[int]] = [set() for _ in names]
+        for place, row in zip(*self.with_own_id(names), strict=True):
+            if f":{folded(self.ids.text(row))}".endswith(f":{names[place]}"):
+                found[place].add(int(row))
+        hashes, addresses = _never_zero(names), _never_zero(map(address_id, written))
+        for matches in (self._by_handle.every(hashes), self._by_own_id.every(addresses)):
+            for place, row in zip(*matches, strict=True):
+                found[place].add(int(row))
+        is_open = [not rows for rows in found]
+        for place, row in zip(*self._by_name.every(hashes), strict=True):
+            if is_open[place]:
+                found[place].add(int(row))
+        return found
+
+    @cached_property
+    def _by_id(self) -> Lookup:
+        return Lookup(self.id_hashes)
+
+    @cached_property
+    def _by_own_id(self) -> Lookup:
+        return Lookup(self.own_id_hashes)
+
+    @cached_property
+    def _by_handle(self) -> Lookup:
+        return Lookup(self.handle_hashes)
+
+    @cached_property
+    def _by_name(self) -> Lookup:
+        return Lookup(self.name_hashes)
+
+
+def _never_zero(texts: Iterable[str | None]) -> np.ndarray:
+    """Hashes to search for. A column has 0 where a person has no value, which nothing may match."""
+    hashes: np.ndarray = np.maximum(hashes_of(texts), 1)
+    return hashes

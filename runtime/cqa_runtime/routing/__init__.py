@@ -1,0 +1,1 @@
+"""From a batch of questions to their experts."""

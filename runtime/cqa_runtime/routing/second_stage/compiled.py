@@ -1,0 +1,195 @@
+"""The second stage in Numba."""
+
+import numpy as np
+
+from cqa_runtime.backends.base import NOBODY, TopK
+from cqa_runtime.backends.cpu.best import keep_best, pack, unpack_score, unpack_user
+from cqa_runtime.backends.cpu.simd import (
+    LANES,
+    accumulate,
+    add,
+    count_bits,
+    inlined,
+    kernel,
+    load,
+    lowest_bit,
+    maximum,
+    splat,
+    total,
+)
+from cqa_runtime.backends.cpu.tiles import PANEL, ROWS, affine, round_up, to_panels
+from cqa_runtime.routing.second_stage.base import (
+    GAP,
+    PAIR_FEATURES,
+    PER_CHANNEL,
+    SHARE,
+    STRONGEST,
+    Keys,
+    Network,
+    SecondStage,
+    Tables,
+)
+from cqa_runtime.routing.state.keys import ASKER, CHANNELS, NO_KEY, TAG, WORD
+from cqa_runtime.store.model import Model
+
+
+class CompiledSecondStage(SecondStage):
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self._packed = self.network._replace(pair=to_panels(self.network.pair))
+
+    def rerank(self, first: TopK, keys: Keys, context: np.ndarray, k: int) -> TopK:
+        return TopK(*_rerank(self.tables, self._packed, keys, context, *first, self.size, k))
+
+
+@kernel
+def pair_features(tables: Tables, keys: Keys, users: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """[question, place, feature] for training. Scoring uses each question's at once, and keeps none."""
+    features = np.zeros((*users.shape, PAIR_FEATURES), np.float32)
+    scratch = _scratch(tables, users.shape[1])
+    for question in range(len(users)):
+        size = _filled(users[question], users.shape[1])
+        _describe(tables, keys, question, users[question, :size], scores[question], features[question], scratch)
+    return features
+
+
+@inlined
+def _filled(users: np.ndarray, most: int) -> int:
+    size = 0
+    while size < min(most, len(users)) and users[size] != NOBODY:
+        size += 1
+    return size
+
+
+@inlined
+def _scratch(tables: Tables, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    slots = len(tables.slots)
+    return (
+        np.zeros(slots // 64 + 1, np.int64),
+        np.empty(slots, np.int32),
+        np.empty(size, np.int32),
+        np.empty(CHANNELS, np.float32),
+    )
+
+
+@kernel
+def _describe(
+    tables: Tables,
+    keys: Keys,
+    question: int,
+    users: np.ndarray,
+    scores: np.ndarray,
+    features: np.ndarray,
+    scratch: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+) -> None:
+    starts, blocks, masks, firsts, values, slots, volumes = tables
+    rows, channels, weights = keys
+    listed, places, touched, mass = scratch
+    count = 0
+    for place in range(len(users)):
+        slot = slots[users[place]]
+        if not listed[slot >> 6]:
+            at = count
+            while at and touched[at - 1] > slot >> 6:
+                touched[at] = touched[at - 1]
+                at -= 1
+            touched[at] = slot >> 6
+            count += 1
+        listed[slot >> 6] |= 1 << (slot & 63)
+        places[slot] = place
+    mass[:] = 0
+    features[:] = 0
+
+    for position in range(rows.shape[1]):
+        weight, channel = weights[question, position], channels[question, position]
+        if weight == 0:
+            continue
+        mass[channel] += weight
+        column = np.uint64(channel * PER_CHANNEL)
+        at, end = starts[rows[question, position]], starts[rows[question, position] + 1]
+        for wanted in touched[:count]:
+            if at == end:
+                break
+            if blocks[at] > wanted:
+                continue
+            # Block numbers are distinct and ascend, which bounds how far ahead the wanted one can be.
+            last = min(at + wanted - blocks[at], end - 1)
+            if blocks[last] <= wanted:
+                at = last
+            while blocks[at] < wanted and at < last:
+                middle = (at + last) // 2
+                at, last = (middle + 1, last) if blocks[middle] < wanted else (at, middle)
+            hits = masks[at] & listed[wanted] if blocks[at] == wanted else 0
+            while hits:
+                row = np.uint64(firsts[at] + count_bits(masks[at] & ((hits & -hits) - 1)))
+                line = features[np.uint64(places[np.uint64(wanted * 64 + lowest_bit(hits))])]
+                hits &= hits - 1
+                for life in range(3):
+                    line[column + np.uint64(life)] += weight * values[row, life]
+                line[column + np.uint64(SHARE)] += weight
+                strongest = column + np.uint64(STRONGEST)
+                line[strongest] = max(line[strongest], values[row, 2])
+
+    for channel in range(CHANNELS):
+        if mass[channel] > 0:
+            inverse, usual = np.float32(1) / mass[channel], np.float32(channel != ASKER)
+            column = np.uint64(channel * PER_CHANNEL)
+            for place in range(len(users)):
+                line, volume = features[place], volumes[np.uint64(users[place])]
+                for life in range(3):
+                    line[column + np.uint64(life)] = line[column + np.uint64(life)] * inverse - usual * volume[life]
+                line[column + np.uint64(SHARE)] *= inverse
+                line[column + np.uint64(STRONGEST)] -= usual * volume[2]
+    wording, tagged = np.log1p(mass[WORD]), mass[TAG] > 0
+    for place in range(len(users)):
+        features[place, PAIR_FEATURES - 3], features[place, PAIR_FEATURES - 2] = wording, tagged
+        features[place, PAIR_FEATURES - 1] = scores[place]
+    for block in touched[:count]:
+        listed[block] = 0
+
+
+@kernel
+def _rerank(
+    tables: Tables,
+    network: Network,
+    keys: Keys,
+    context: np.ndarray,
+    users: np.ndarray,
+    scores: np.ndarray,
+    shortlist: int,
+    k: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    pair_panels, pair_bias, people, context_units, floors, output = network
+    best_users, best_scores = users[:, :k].copy(), scores[:, :k].copy()
+    units = len(pair_panels) * PANEL
+    features = np.zeros((round_up(shortlist, ROWS), PAIR_FEATURES), np.float32)
+    hidden, bias = np.empty((len(features), units), np.float32), np.empty(units, np.float32)
+    pairs, spare = np.empty(shortlist, np.int64), np.empty(shortlist, np.int64)
+    scratch = _scratch(tables, shortlist)
+    for question in range(len(users)):
+        size = _filled(users[question], shortlist)
+        if not size:
+            continue
+        _describe(tables, keys, question, users[question, :size], scores[question], features, scratch)
+        for unit in range(units):
+            bias[unit] = pair_bias[unit]
+        for key in context[question]:
+            if key != NO_KEY:
+                for unit in range(units):
+                    bias[unit] += context_units[key, unit]
+        affine(features, pair_panels, bias, hidden)
+        for place in range(size):
+            user, sums = users[question, place], splat(0.0)
+            for unit in range(0, units, LANES):
+                inputs = add(load(hidden, place * units + unit), load(people, user * units + unit))
+                sums = accumulate(sums, maximum(inputs, load(floors, unit)), load(output, unit))
+            pairs[place] = pack(total(sums), user)
+        lowest = unpack_score(keep_best(pairs, size, min(size, k), spare))
+        for place in range(min(size, k)):
+            best_users[question, place], best_scores[question, place] = (
+                unpack_user(pairs[place]),
+                unpack_score(pairs[place]),
+            )
+        for place in range(size, k):
+            best_scores[question, place] += lowest - GAP - scores[question, size - 1]
+    return best_users, best_scores

@@ -1,0 +1,49 @@
+"""The second stage in plain NumPy: the reference for the compiled one, and quicker to start."""
+
+import numpy as np
+
+from cqa_runtime.backends.base import NOBODY, TopK
+from cqa_runtime.routing.second_stage.base import GAP, PER_CHANNEL, SHARE, STRONGEST, Keys, SecondStage
+from cqa_runtime.routing.state.keys import ASKER, CHANNELS, NO_KEY, TAG, WORD
+
+
+class PlainSecondStage(SecondStage):
+    def rerank(self, first: TopK, keys: Keys, context: np.ndarray, k: int) -> TopK:
+        network, best = self.network, TopK(first.users.copy(), first.scores.copy())
+        for users, scores, shared, *own_keys in zip(*best, context, *keys, strict=True):
+            if not (size := np.count_nonzero(users[: self.size] != NOBODY)):
+                continue
+            features = self._features(users[:size], scores[:size], Keys(*own_keys))
+            hidden = features @ network.pair.T + network.bias + network.people[users[:size]]
+            hidden += network.context[shared[shared != NO_KEY]].sum(axis=0)
+            new = (np.maximum(hidden, network.floors) * network.output).sum(axis=1).astype(np.float32)
+            order = np.lexsort((users[:size], -new))
+            scores[size:] += new.min() - GAP - scores[size - 1]
+            users[:size], scores[:size] = users[order], new[order]
+        return TopK(best.users[:, :k], best.scores[:, :k])
+
+    def _features(self, users: np.ndarray, scores: np.ndarray, keys: Keys) -> np.ndarray:
+        features, mass = (
+            np.zeros((len(users), CHANNELS, PER_CHANNEL)),
+            np.bincount(keys.channels, keys.weights, CHANNELS),
+        )
+        for key, channel, weight in zip(*(column[keys.weights > 0] for column in keys), strict=True):
+            found, values = self._look_up(key, self.tables.slots[users])
+            features[found, channel, :SHARE] += values * (weight / mass[channel])
+            features[found, channel, SHARE] += weight / mass[channel]
+            features[found, channel, STRONGEST] = np.maximum(features[found, channel, STRONGEST], values[:, -1])
+        usual = self.tables.volumes[users, None] * ((mass > 0) & (np.arange(CHANNELS) != ASKER))[:, None]
+        features[:, :, :SHARE] -= usual
+        features[:, :, STRONGEST] -= usual[:, :, -1]
+        question = np.broadcast_to([np.log1p(mass[WORD]), mass[TAG] > 0], (len(users), 2))
+        return np.column_stack([features.reshape(len(users), -1), question, scores])
+
+    def _look_up(self, key: int, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which of these people have answered the key, and their values."""
+        tables, (start, end) = self.tables, self.tables.starts[key : key + 2]
+        at = start + np.searchsorted(tables.blocks[start:end], slots >> 6)
+        found = np.flatnonzero(at < end)
+        bits, masks = np.uint64(1) << (slots[found] & 63).astype(np.uint64), tables.masks[at[found]].view(np.uint64)
+        hit = (tables.blocks[at[found]] == slots[found] >> 6) & (masks & bits > 0)
+        rows = tables.firsts[at[found]] + np.bitwise_count(masks & (bits - np.uint64(1)))
+        return found[hit], tables.values[rows[hit]]

@@ -1,0 +1,1 @@
+"""The model folder: its typed parts, its history, erasure and migrations."""

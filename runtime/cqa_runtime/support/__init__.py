@@ -1,0 +1,1 @@
+"""What any program needs: logs, files, threads and errors."""

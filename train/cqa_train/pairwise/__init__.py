@@ -1,0 +1,1 @@
+"""What the methods that learn from pairs of answers share."""
