@@ -1,16 +1,17 @@
 """CSV and its relatives, as spreadsheets save them."""
 
 import csv
-import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 
+from cqa_runtime.formats.fields import column_name
 from cqa_runtime.formats.limits import LINE_CHARACTERS
 from cqa_runtime.formats.text import Lines, ReadOptions, numbered_lines, peek
 from cqa_runtime.support.errors import InputError
 from cqa_runtime.support.files import PathLike
 
 Rows = Iterator[tuple[int, dict[str, str]]]
+Cells = Iterator[tuple[int, list[str]]]
 
 HEADER_SEARCH_LINES = 20
 _FOOTERS = {"total", "totals", "grand total", "```"}
@@ -22,12 +23,8 @@ _NO_VALUE = {"", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "None
 class Header:
     line: str
     delimiter: str
+    spellings: list[str]  # As written, for messages.
     names: list[str]
-
-
-def column_name(reading: str) -> str:
-    """Owner User Id, owner_user_id and OwnerUserId are one column."""
-    return re.sub(r"[\W_]+", "", reading).casefold()
 
 
 def find_header(head: list[str], recognised: Callable[[Collection[str]], object]) -> Header | None:
@@ -36,9 +33,10 @@ def find_header(head: list[str], recognised: Callable[[Collection[str]], object]
     for line in head:
         for delimiter in _DELIMITERS:
             if len(line) < csv.field_size_limit():
-                names = list(map(column_name, next(csv.reader([line], delimiter=delimiter))))
+                spellings = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter))]
+                names = list(map(column_name, spellings))
                 if recognised(names):
-                    found.append(Header(line, delimiter, names))
+                    found.append(Header(line, delimiter, spellings, names))
         if any(len(list(filter(None, header.names))) > 1 for header in found):
             break
     return max(found, key=lambda header: len(list(filter(None, header.names))), default=None)
@@ -52,6 +50,14 @@ def open_table(
     return header, table_rows(header, lines, str(path)) if header else iter(())
 
 
+def open_cells(
+    path: PathLike, recognised: Callable[[Collection[str]], object], reading: ReadOptions
+) -> tuple[Header | None, Cells]:
+    head, lines = peek(numbered_lines(path, reading), HEADER_SEARCH_LINES)
+    header = find_header(head, recognised)
+    return header, table_cells(header, lines, str(path)) if header else iter(())
+
+
 def roles_of(names: Collection[str], aliases: Mapping[str, tuple[str, ...]]) -> dict[str, str]:
     """For each role, the first of its column names that the table has."""
     found = {role: next((name for name in options if name in names), "") for role, options in aliases.items()}
@@ -60,8 +66,14 @@ def roles_of(names: Collection[str], aliases: Mapping[str, tuple[str, ...]]) -> 
 
 def table_rows(header: Header, lines: Lines, source: str) -> Rows:
     """The filled cells of each row, with its first line. Of two columns with one name, the first counts."""
-    top = next(number for number, line in lines if line == header.line)
     columns = {name: header.names.index(name) for name in header.names if name}
+    for number, cells in table_cells(header, lines, source):
+        yield number, {name: cells[at] for name, at in columns.items() if cells[at]}
+
+
+def table_cells(header: Header, lines: Lines, source: str) -> Cells:
+    """Each row's first line, and a cell for every column of the header."""
+    top = next(number for number, line in lines if line == header.line)
     width = len(header.names)
     csv.field_size_limit(LINE_CHARACTERS)
     # A lone column needs no quotes around its commas.
@@ -79,7 +91,7 @@ def table_rows(header: Header, lines: Lines, source: str) -> Rows:
             cause = f"{len(cells)} cells under {width} column names; quote text that holds {header.delimiter!r}"
             raise InputError(source, number, cause)
         if any(cells) and not _is_furniture(cells, header.names):
-            yield number, {name: cells[at] for name, at in columns.items() if at < len(cells) and cells[at]}
+            yield number, cells[:width] + [""] * (width - len(cells))
 
 
 def _is_furniture(cells: list[str], names: list[str]) -> bool:

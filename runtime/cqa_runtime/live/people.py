@@ -15,7 +15,7 @@ from cqa_runtime.support.console import log
 from cqa_runtime.support.errors import CqaError, InputError
 from cqa_runtime.support.files import PathLike
 
-_FIELDS = ("user", "name", "opt_out", "away_from", "away_until", "groups", "topics", "cap", "daily_cap")
+_FIELDS = ("user", "name", "opt_out", "away_from", "away_until", "groups", "topics", "cap", "daily_cap", "weekly_cap")
 _SPELLINGS = {column_name(name): name for name in _FIELDS}
 _SPELLINGS |= {"id": "user", "userid": "user", "optedout": "opt_out", "group": "groups", "topic": "topics"}
 _NEAR_MISS = 0.75
@@ -30,6 +30,7 @@ class Person:
     topics: list[str] = field(default_factory=list)
     cap: int | None = None
     daily_cap: int | None = None
+    weekly_cap: int | None = None
 
     def available(self, day: date) -> bool:
         return not self.opt_out and not any(first <= day <= last for first, last in self.absences)
@@ -89,7 +90,7 @@ def _apply(person: Person, row: Mapping[str, Any], dates: DateReader) -> None:
         if last < first:
             raise ValueError(f"away_until, {last}, is before away_from, {first}")
         person.absences.append((first, last))
-    for name in ("cap", "daily_cap"):
+    for name in ("cap", "daily_cap", "weekly_cap"):
         if name in row:
             if (cap := to_number(row[name])) < 0 or not cap.is_integer():
                 raise ValueError(f"{name} must be a whole number from 0 up, not {row[name]}")
