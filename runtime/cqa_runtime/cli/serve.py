@@ -23,10 +23,13 @@ def main(
     min_confidence: MinConfidence = None,
     people: PeopleFile = None,
     daily_cap: DailyCap = None,
+    weekly_cap: Annotated[
+        int | None, typer.Option(min=0, help="Most questions per person in any seven days running.")
+    ] = None,
     ledger: LedgerFile = Path("ledger.sqlite"),
     backend: BackendName = "auto",
 ) -> None:
     """Route questions over HTTP. Updates to the model and the people file are picked up while it runs."""
-    policy = Policy(top_k, daily_cap=daily_cap, min_confidence=min_confidence)
+    policy = Policy(top_k, daily_cap=daily_cap, weekly_cap=weekly_cap, min_confidence=min_confidence)
     job = Job(model, policy, backend, people=people, ledger=ledger)
     serve(job, host, port, token=os.environ.get("CQA_TOKEN"), allowed_hosts=allow_host)

@@ -38,6 +38,7 @@ class Policy:
     explain: bool = False
     min_confidence: float | None = None
     day: date | None = None  # For absences and daily caps. By default, today in UTC.
+    weekly_cap: int | None = None  # Most questions per person in any seven days running.
 
 
 class Dispatcher:
@@ -47,7 +48,7 @@ class Dispatcher:
         self.router, self.ledger = router, Ledger(ledger)
         self.rules = Rules(router, people if isinstance(people, Mapping) else read_people(people) if people else {})
         self._personal_caps = any(person.cap is not None for person in self.rules.people.values())
-        self._personal_daily_caps = any(person.daily_cap is not None for person in self.rules.people.values())
+        self._personal_daily_caps = any((p.daily_cap, p.weekly_cap) != (None, None) for p in self.rules.people.values())
         if forgotten := Forgotten(router.model.manifest):
             self.ledger.erase(forgotten)
 
@@ -85,7 +86,7 @@ class Dispatcher:
             yield batch, routings
 
     def _is_daily(self, policy: Policy) -> bool:
-        return policy.daily_cap is not None or self._personal_daily_caps
+        return policy.daily_cap is not None or policy.weekly_cap is not None or self._personal_daily_caps
 
     def _without_answerers(self, question: Thread) -> Thread:
         stored = self.router.model.history.threads.get(thread_key(question))
@@ -127,7 +128,7 @@ class Dispatcher:
             ]
             repeated = [r for _, routings in self._ranked(retries, policy.top_k, policy, day, set()) for r in routings]
             fresh = [key for key in reversed(distinct) if key not in asked]
-            used = entries.used() if entries else Counter()
+            used = (entries.used(), entries.used_in_week()) if entries else (Counter(), Counter())
             shared = self._share([distinct[key] for key in fresh], policy, day, used)
             results = dict(zip([*asked, *fresh], [*repeated, *shared], strict=True))
             if entries and not policy.preview:
@@ -138,14 +139,14 @@ class Dispatcher:
                 [structs.replace(results[key], id=q.id or str(n)) for key, (n, q) in zip(keys, batch, strict=True)],
             )
 
-    def _share(self, batch: list[Numbered], policy: Policy, day: date, used: Counter[str]) -> list[Routing]:
+    def _share(self, batch: list[Numbered], policy: Policy, day: date, used: tuple[Counter[str], ...]) -> list[Routing]:
         room = self._room(policy, used)
         results: dict[int, Routing] = {}
 
         def offer(rows: list[int], depth: int, picks: list[list[Expert]]) -> list[list[Expert]]:
             taken = Counter(expert.user for experts in picks for expert in experts)
             suspects = self.router.users if room("") == 0 else []
-            full = {user for user in (*suspects, *used, *self.rules.people, *taken) if room(user) == taken[user]}
+            full = {user for user in (*suspects, *used[1], *self.rules.people, *taken) if room(user) == taken[user]}
             questions = [_excluding(batch[row], picks[row]) for row in rows]
             routings = [r for _, part in self._ranked(questions, depth, policy, day, full) for r in part]
             results.update(zip(rows, routings, strict=True))
@@ -154,17 +155,16 @@ class Dispatcher:
         picks = assign(len(batch), policy.top_k, offer, room)
         return [structs.replace(results[row], experts=experts) for row, experts in enumerate(picks)]
 
-    def _room(self, policy: Policy, used: Counter[str]) -> Room:
+    def _room(self, policy: Policy, used: tuple[Counter[str], ...]) -> Room:
         anyone = Person()
 
         def room(user: str) -> int | None:
             person = self.rules.people.get(user, anyone)
             cap = policy.cap if person.cap is None else person.cap
             daily = policy.daily_cap if person.daily_cap is None else person.daily_cap
-            if daily is None:
-                return cap
-            left = max(daily - used[user], 0)
-            return left if cap is None else min(cap, left)
+            weekly = policy.weekly_cap if person.weekly_cap is None else person.weekly_cap
+            limits = zip((cap, daily, weekly), (0, *(counts[user] for counts in used)), strict=True)
+            return min((max(limit - spent, 0) for limit, spent in limits if limit is not None), default=None)
 
         return room
 

@@ -26,6 +26,15 @@ class Entries:
         query = "SELECT user, count(*) FROM asks WHERE day = ? GROUP BY user"
         return Counter(dict(self._database.execute(query, (self._day.isoformat(),))))
 
+    def used_in_week(self) -> Counter[str]:
+        """Each person's most asks in any seven days running that include this day."""
+        query = "SELECT user, count(*) FROM asks WHERE day BETWEEN ? AND ? GROUP BY user"
+        most: Counter[str] = Counter()
+        for ahead in range(7):
+            week = [(self._day + timedelta(days=days)).isoformat() for days in (ahead - 6, ahead)]
+            most |= Counter(dict(self._database.execute(query, week)))
+        return most
+
     def asked_about(self, question: str) -> list[str]:
         return [user for (user,) in self._database.execute("SELECT user FROM asks WHERE question = ?", (question,))]
 
