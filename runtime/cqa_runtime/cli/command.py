@@ -1,27 +1,71 @@
-"""What all commands share: logging, and turning failures into a message and an exit code."""
+"""What all commands share: logging, --version, and turning failures into a message and an exit code."""
 
 import gc
+import inspect
 import os
 import signal
 import sys
 from collections.abc import Callable
 from functools import wraps
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
+from cqa_runtime.cli.launcher import INTERRUPTED_EXIT, version_line
 from cqa_runtime.support.console import log, log_to_stderr
 from cqa_runtime.support.errors import CqaError
 
 _CLOSED_PIPE_EXIT = 141
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(version_line())
+        raise typer.Exit
+
+
+_Version = Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")]
+
+
 def command(function: Callable[..., None]) -> Callable[[], None]:
     """Make a console script of a Typer-annotated function."""
 
+    def main() -> None:
+        app = _new_app()
+        app.command()(_as_command(function))
+        _run(app)
+
+    return main
+
+
+def command_group(purpose: str, subcommands: dict[str, Callable[..., None]]) -> Callable[[], None]:
+    """Make a console script whose first argument names one of several Typer-annotated functions."""
+
+    def main() -> None:
+        app = _new_app(help=purpose, no_args_is_help=True)
+        app.callback()(_as_command(lambda: None))
+        for name, function in subcommands.items():
+            app.command(name)(_as_command(function))
+        _run(app)
+
+    return main
+
+
+def _new_app(**options: Any) -> typer.Typer:
+    return typer.Typer(
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["--help", "-h"]},
+        **options,
+    )
+
+
+def _as_command(function: Callable[..., None]) -> Callable[..., None]:
+    """The function with a --version option, and quiet when whoever reads its output stops reading."""
+
     @wraps(function)
-    def guarded(**options: Any) -> None:
-        log_to_stderr()
+    def extended(version: bool, **options: Any) -> None:
         try:
             function(**options)
             sys.stdout.flush()
@@ -29,17 +73,37 @@ def command(function: Callable[..., None]) -> Callable[[], None]:
             # Python flushes stdout again on exit, which would print a second error.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             raise typer.Exit(_CLOSED_PIPE_EXIT) from None
-        except (CqaError, OSError) as error:
-            log.error("error: %s", error)
-            raise typer.Exit(1) from None
 
-    def main() -> None:
-        # A polite kill then removes its temporary files, as Ctrl-C does.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
-        # Commands make millions of lists and few cycles, so most collections would be wasted.
-        gc.set_threshold(500_000, 50, 50)
-        app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-        app.command()(guarded)
+    version = inspect.Parameter("version", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=_Version)
+    signature = inspect.signature(function)
+    extended.__signature__ = signature.replace(parameters=[*signature.parameters.values(), version])  # type: ignore[attr-defined]
+    extended.__annotations__ = function.__annotations__ | {"version": _Version}
+    return extended
+
+
+def _run(app: typer.Typer) -> None:
+    interrupted = False
+
+    def interrupt(*_: object) -> None:
+        nonlocal interrupted
+        interrupted = True
+        raise KeyboardInterrupt
+
+    # A polite kill then removes its temporary files, as Ctrl-C does.
+    signal.signal(signal.SIGTERM, interrupt)
+    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
+        signal.signal(signal.SIGINT, interrupt)
+    # Commands make millions of lists and few cycles, so most collections would be wasted.
+    gc.set_threshold(500_000, 50, 50)
+    try:
+        log_to_stderr()
         app()
-
-    return main
+    except BaseException as error:
+        # A library that is interrupted while it loads may raise any error in place of KeyboardInterrupt.
+        if interrupted and not (isinstance(error, SystemExit) and not error.code):
+            log.error("Interrupted.")
+            sys.exit(INTERRUPTED_EXIT)
+        if isinstance(error, CqaError | OSError):
+            log.error("error: %s", error)
+            sys.exit(1)
+        raise

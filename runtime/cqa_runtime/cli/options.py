@@ -7,15 +7,22 @@ from typing import Annotated
 import typer
 
 from cqa_runtime.formats.dates import parse_date
+from cqa_runtime.formats.outputs import output_format
 from cqa_runtime.formats.text import DateOrder
 from cqa_runtime.support.errors import CqaError
+
+
+def _json_file(path: Path | None) -> Path | None:
+    output_format(path, ["json"])
+    return path
+
 
 ThreadsFiles = Annotated[list[Path], typer.Argument(metavar="THREADS...", help="Threads files, gzipped or not.")]
 ModelFolder = Annotated[Path, typer.Option(help="The model folder.")]
 Until = Annotated[
     str | None, typer.Option(metavar="DATE", help="Ignore every question and answer dated at or after this.")
 ]
-Report = Annotated[Path | None, typer.Option(help="Also write a JSON report here.")]
+Report = Annotated[Path | None, typer.Option(callback=_json_file, help="Also write a JSON report here.")]
 Encoding = Annotated[str | None, typer.Option(help="The text encoding, such as cp1252, if it is not Unicode.")]
 DateOrderOption = Annotated[DateOrder | None, typer.Option(help="How to read 01/02/2024.")]
 BackendName = Annotated[str, typer.Option(help="auto, cpu, numpy, onnx, torch, cuda or tensorrt.")]

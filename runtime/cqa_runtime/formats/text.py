@@ -4,10 +4,9 @@ import codecs
 import gzip
 import io
 import json
-import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -16,7 +15,7 @@ from typing import IO, Any, Literal
 
 from cqa_runtime.formats.limits import LINE_CHARACTERS, check_unpacked
 from cqa_runtime.support.errors import CqaError, InputError
-from cqa_runtime.support.files import STDIO, PathLike
+from cqa_runtime.support.files import STDIO, PathLike, piped_bytes
 
 Lines = Iterator[tuple[int, str]]
 DateOrder = Literal["dmy", "mdy"]
@@ -84,15 +83,18 @@ def undecodable(source: object, line: int, error: UnicodeDecodeError) -> InputEr
 @contextmanager
 def open_bytes(path: PathLike) -> Iterator[io.BufferedReader]:
     """A file, or stdin for "-", unpacked if it is gzipped."""
-    piped = str(path) == STDIO
-    with open(sys.stdin.fileno() if piped else path, "rb", closefd=not piped) as raw:
+    with nullcontext(piped_bytes()) if str(path) == STDIO else Path(path).open("rb") as raw:
         yield io.BufferedReader(_Unpacked(source_name(path), raw)) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
 
 
 @contextmanager
 def open_text(path: PathLike, reading: ReadOptions = DEFAULT_READING) -> Iterator[io.TextIOWrapper]:
     with open_bytes(path) as stream:
-        yield io.TextIOWrapper(stream, encoding_of(stream.peek(4), reading))
+        text = io.TextIOWrapper(stream, encoding_of(stream.peek(4), reading))
+        try:
+            yield text
+        finally:
+            text.detach()  # Or it would close stdin.
 
 
 def numbered_lines(path: PathLike, reading: ReadOptions = DEFAULT_READING) -> Lines:

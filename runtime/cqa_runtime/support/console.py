@@ -2,6 +2,7 @@
 
 import logging
 import re
+import shlex
 import sys
 from collections.abc import Iterable
 from typing import TypeVar
@@ -29,6 +30,25 @@ def log_to_stderr() -> None:
     log.handlers = [handler]
     log.propagate = False
     log.setLevel(logging.INFO)
+
+
+def conclude(made: str, next_step: str | None = None, *command: object) -> None:
+    """End a command with a sentence on what it made, and one on what to run next.
+
+    `conclude("Wrote 5 threads to t.jsonl.", "train a model", "cqa-train", "t.jsonl")` logs
+    "Wrote 5 threads to t.jsonl. Next, train a model: cqa-train t.jsonl".
+    """
+    if next_step is None:
+        log.info("%s", made)
+    elif command:
+        log.info("%s Next, %s: %s", made, next_step, shlex.join(map(str, command)))
+    else:
+        log.info("%s Next, %s.", made, next_step)
+
+
+def counted(count: int, one: str, many: str | None = None) -> str:
+    """A count with its noun, as in "1 question" and "2,500 questions"."""
+    return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 
 def progress(steps: Iterable[T], description: str) -> Iterable[T]:

@@ -1,5 +1,7 @@
 """Errors that a user can act on."""
 
+import shlex
+import sys
 from importlib.util import find_spec
 
 
@@ -18,10 +20,25 @@ class InputError(CqaError):
 
 
 def require(extra: str, *modules: str) -> None:
-    """Name the install line if one of an extra's modules is absent."""
+    """Say how to install an extra if one of its modules is absent."""
     for module in modules:
         if find_spec(module) is None:
-            raise CqaError(
-                f"{module} is not installed. It comes with the '{extra}' extra: "
-                f'in a clone of cqa, run pip install ".[{extra}]"'
-            )
+            raise CqaError(f"{module} is not installed. {install_hint(extra)}")
+
+
+def install_hint(extra: str) -> str:
+    """cqa is on no package index, so the command names the extra's own requirements, and this very Python."""
+    from importlib.metadata import distributions
+
+    from packaging.requirements import Requirement
+
+    declared = (Requirement(line) for cqa in distributions(name="cqa") for line in cqa.requires or ())
+    needed = {}
+    for requirement in declared:
+        marker, requirement.marker = requirement.marker, None
+        if marker and marker.evaluate({"extra": extra}) and not marker.evaluate({"extra": ""}):
+            needed[requirement.name] = f'"{requirement}"'
+    hint = f"It comes with the '{extra}' extra (in a clone of cqa, pip install \".[{extra}]\")."
+    if not needed:
+        return hint
+    return f"{hint} To add it here, run: {shlex.quote(sys.executable)} -m pip install {' '.join(needed.values())}"

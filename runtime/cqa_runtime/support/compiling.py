@@ -1,0 +1,31 @@
+"""Numba's compiler, with its cache wherever there is a place for one."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numba
+
+from cqa_runtime.support.console import log
+
+
+def cached_njit(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    """As `njit(cache=True, ...)`, which fails where neither the package nor the home folder is writable."""
+
+    def compile_lazily(function: Callable[..., Any]) -> Any:
+        compiled: Any = numba.njit(**options)(function)
+        try:
+            if not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+                compiled.enable_caching()
+        except RuntimeError:
+            _say_that_nothing_is_cached()
+        return compiled
+
+    return compile_lazily
+
+
+@cache
+def _say_that_nothing_is_cached() -> None:
+    log.warning(
+        "Compiled code cannot be saved here, so each start compiles it. Set NUMBA_CACHE_DIR to a folder for it."
+    )
