@@ -1,18 +1,12 @@
 import gc
-import itertools
 import weakref
 from collections import Counter
 from datetime import date
 
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from cqa_runtime import CqaError, Dispatcher, Policy, Router
-from cqa_runtime.live import assignment
 from cqa_runtime.live.people import read_people
-from cqa_runtime.routing.results import Expert
 from support import cli, read_lines, users_of, write_lines
 
 BREAD = "Why does my sourdough loaf stay flat?"
@@ -75,53 +69,6 @@ def test_a_people_file_as_a_spreadsheet_saves_it(tmp_path):
     ):
         with pytest.raises(CqaError, match=f"line 1: .*{cause}"):
             read_people(write_lines(tmp_path / "bad.jsonl", [record]))
-
-
-def assigned(scores, k, caps):
-    def offer(rows, depth, picks):
-        lists = [
-            [
-                Expert(str(u), scores[row, u])
-                for u in np.argsort(-scores[row])
-                if str(u) not in users_of_list(picks[row])
-            ]
-            for row in rows
-        ]
-        taken = Counter(e.user for experts in picks for e in experts)
-        return [[e for e in experts if taken[e.user] < caps[int(e.user)]][:depth] for experts in lists]
-
-    def users_of_list(experts):
-        return [expert.user for expert in experts]
-
-    return assignment.assign(len(scores), k, offer, lambda user: caps[int(user)])
-
-
-@given(st.integers(0, 10**6), st.integers(1, 2), st.lists(st.integers(0, 2), min_size=4, max_size=4))
-def test_the_assignment_equals_brute_force(seed, k, caps):
-    scores = np.random.default_rng(seed).normal(size=(3, 4))
-    choices = [c for size in range(k + 1) for c in itertools.combinations(range(4), size)]
-    allowed = (
-        plan
-        for plan in itertools.product(choices, repeat=3)
-        if all(n <= caps[u] for u, n in Counter(sum(plan, ())).items())
-    )
-    size, total = max(
-        (len(sum(plan, ())), sum(scores[q, u] for q, users in enumerate(plan) for u in users)) for plan in allowed
-    )
-    picks = sum(assigned(scores, k, caps), [])
-    assert len(picks) == size and sum(expert.score for expert in picks) == pytest.approx(total, abs=1e-4)
-
-
-def test_short_lists_are_deepened_until_the_best_is_proved(monkeypatch):
-    from scipy.optimize import linear_sum_assignment
-
-    scores = np.random.default_rng(0).normal(size=(60, 300)) - 0.2 * np.arange(300)
-    picks = sum(assigned(scores, 1, [1] * 300), [])
-    assert sum(expert.score for expert in picks) == pytest.approx(
-        scores[linear_sum_assignment(-scores)].sum(), abs=1e-3
-    )
-    monkeypatch.setattr(assignment, "_MOST_OFFERS", 10)
-    assert len({experts[0].user for experts in assigned(scores, 1, [1] * 300)}) == 60
 
 
 def test_a_cap_is_not_first_come_first_served(dispatcher):

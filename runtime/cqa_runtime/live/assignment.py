@@ -1,90 +1,167 @@
 """Shares a batch of questions among people so that the total score is highest under their caps."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from cqa_runtime.routing.results import Expert
 from cqa_runtime.support.console import log
 
-# The best people, at most `depth`, for each of these questions, given who has already been picked.
-Offer = Callable[[list[int], int, list[list[Expert]]], list[list[Expert]]]
-# How many more questions a person may take, or None for any number.
-Room = Callable[[str], int | None]
-
-_FIRST_SPARE = 20
+_FIRST_SPARE, _SPARE_IN_TURN = 60, 12
 _MOST_OFFERS = 2_000_000
-_COST_UNITS = 1e6
+# How far a pick's score may fall short: while lists may still grow, and in the end.
+_ROUGH_STEP, _FINE_STEP = 1e-2, 1e-6
+_BELOW_LAST = 1e-5
 
 
-def assign(questions: int, k: int, offer: Offer, room: Room) -> list[list[Expert]]:
-    """Up to k people per question: as many as the caps allow, and among such choices the highest total.
+class Offers(NamedTuple):
+    """Who could take which question. Questions ascend, and each one's best offer comes first."""
 
-    It starts with short lists. A list is long enough once it holds someone who was passed over and still has
-    room, since that person is at least as good as anyone further down. If the lists would outgrow the limit,
-    the picks so far stand and the open places are shared among those who still have room.
+    questions: np.ndarray
+    people: np.ndarray
+    scores: np.ndarray
+
+    def only(self, kept: np.ndarray) -> Self:
+        return type(self)(*(column[kept] for column in self))
+
+    def places(self) -> np.ndarray:
+        """Each offer's place in its question's list, from 0."""
+        sizes = np.bincount(self.questions)
+        return np.arange(len(self.questions)) - np.repeat(sizes.cumsum() - sizes, sizes)
+
+    @classmethod
+    def joined(cls, parts: Iterable[Self]) -> Self:
+        offers = cls(*map(np.concatenate, zip(NO_OFFERS, *parts, strict=True)))
+        in_order = (offers.questions[:-1] <= offers.questions[1:]).all()
+        return offers if in_order else offers.only(offers.questions.argsort(kind="stable"))
+
+
+NO_OFFERS = Offers(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))
+
+# Takes ascending questions, a depth, and a flag for each person who is full. Gives each question's best people,
+# at least as many as the depth unless there are no more.
+Offer = Callable[[np.ndarray, int, np.ndarray], Offers]
+
+
+def assign(wants: np.ndarray, room: np.ndarray, offer: Offer, kept: Offers = NO_OFFERS) -> Offers:
+    """Fill as many of each question's `wants` as people's `room` allows, and among such choices take the best.
+
+    The `kept` pairs were picked earlier, and are not picked again. If proving the best would need too many offers,
+    the picks so far stand, and another round shares the open places among those who still have room.
     """
-    picks: list[list[Expert]] = [[] for _ in range(questions)]
-    waiting = list(range(questions))
-    while waiting:
-        taken = Counter(expert.user for experts in picks for expert in experts)
-        wants = [k - len(picks[question]) for question in waiting]
-        chosen, unsettled = _deepen(waiting, wants, picks, offer, _less(room, taken))
-        for question, experts in zip(waiting, chosen, strict=True):
-            picks[question] += experts
-        if unsettled and not taken:
+    wants, room, picks = wants.copy(), room.copy(), NO_OFFERS
+    while wants.any():
+        chosen, unsettled = _Round(wants, room, offer, Offers.joined([kept, picks])).solve()
+        if unsettled.any() and picks is NO_OFFERS:
             log.warning("The caps are so tight for this batch that its total score may fall short of the highest.")
-        waiting = [waiting[row] for row in unsettled if len(picks[waiting[row]]) < k] if any(chosen) else []
-    return [sorted(experts, key=lambda e: (-e.score, e.listed_for is None, e.user)) for experts in picks]
+        picks = Offers.joined([picks, chosen])
+        wants = np.where(unsettled, wants - np.bincount(chosen.questions, minlength=len(wants)), 0)
+        room -= np.bincount(chosen.people, minlength=len(room))
+    return picks
 
 
-def best_flow(offers: Sequence[Sequence[Expert]], wants: Sequence[int], room: Room) -> list[list[Expert]]:
-    """The cheapest largest flow from questions, through their offers, to people."""
-    from ortools.graph.python import min_cost_flow
-
-    flat = [expert for experts in offers for expert in experts]
-    chosen: list[list[Expert]] = [[] for _ in offers]
-    if not flat:
-        return chosen
-    nodes: dict[str, int] = {}
-    heads = np.array([nodes.setdefault(expert.user, len(offers) + len(nodes)) for expert in flat], np.int32)
-    tails = np.repeat(np.arange(len(offers), dtype=np.int32), list(map(len, offers)))
-    scores = np.array([expert.score for expert in flat])
-    costs = np.rint((scores.max() - scores) * _COST_UNITS).astype(np.int64) + [e.listed_for is None for e in flat]
-    flow = min_cost_flow.SimpleMinCostFlow()
-    arcs = flow.add_arcs_with_capacity_and_unit_cost(tails, heads, np.ones(len(flat), np.int64), costs)
-    limits = [-len(offers) if (limit := room(user)) is None else -min(limit, len(offers)) for user in nodes]
-    flow.set_nodes_supplies(np.arange(len(offers) + len(nodes), dtype=np.int32), np.array([*wants, *limits]))
-    if (status := flow.solve_max_flow_with_min_cost()) != flow.OPTIMAL:
-        raise RuntimeError(f"the assignment was not solved: {status}")
-    for arc in np.flatnonzero(flow.flows(arcs)).tolist():
-        chosen[tails[arc]].append(flat[arc])
-    return chosen
+def assign_in_turn(wants: np.ndarray, room: np.ndarray, offer: Offer, kept: Offers = NO_OFFERS) -> Offers:
+    """First come, first served: each question takes its best people among those who still have room."""
+    room, picks = room.copy(), []
+    rows = np.flatnonzero(wants)
+    while len(rows):
+        depth = min(int(wants.sum()), int(wants.max()) + _SPARE_IN_TURN)
+        offers = _new_offers(offer, rows, depth, room, kept)
+        people, taken = offers.people.tolist(), []
+        starts, ends = (np.searchsorted(offers.questions, rows, side).tolist() for side in ("left", "right"))
+        for want, start, end in zip(wants[rows].tolist(), starts, ends, strict=True):
+            chosen = list(islice((entry for entry in range(start, end) if room[people[entry]]), want))
+            if len(chosen) < want and end - start >= depth:
+                break
+            for entry in chosen:
+                room[people[entry]] -= 1
+            taken += chosen
+            rows = rows[1:]
+        picks.append(offers.only(np.array(taken, np.int64)))
+    return Offers.joined(picks)
 
 
-def _less(room: Room, taken: Counter[str]) -> Room:
-    return lambda user: None if (limit := room(user)) is None else limit - taken[user]
+class _Round:
+    """Starts with short lists, and deepens those that turn out too short.
+
+    An open place is valued at the score of the last person on its list, which nobody further down can beat.
+    So if the best choice leaves no place open on a list that was cut short, longer lists cannot improve it.
+    """
+
+    def __init__(self, wants: np.ndarray, room: np.ndarray, offer: Offer, picked: Offers) -> None:
+        self._wants, self._room, self._offer, self._picked = wants, room, offer, picked
+        self._offers = NO_OFFERS
+        self._cut_short = np.zeros(len(wants), bool)
+
+    def solve(self) -> tuple[Offers, np.ndarray]:
+        """The picks, and a flag for each question for which they are not proved."""
+        rows, most_wanted = np.flatnonzero(self._wants), int(self._wants.max())
+        # A list this long holds someone who has room whatever the other questions take.
+        enough = most_wanted + self._most_filled() + 1
+        self._list(rows, min(most_wanted + _FIRST_SPARE, enough))
+        favourites = self._offers.only(self._offers.places() < self._wants[self._offers.questions])
+        if (self._loads(favourites) <= self._room).all():
+            return favourites, np.zeros(len(self._wants), bool)
+        steps = [_ROUGH_STEP, _FINE_STEP]
+        while True:
+            solve = self._auction()
+            for step in steps:
+                held = solve(step)
+                chosen = self._offers.only(held)
+                unsettled = self._cut_short & (np.bincount(chosen.questions, minlength=len(self._wants)) < self._wants)
+                if unsettled.any():
+                    break
+            else:
+                return chosen, unsettled
+            rows = self._without_spare_people(held)
+            if len(held) + len(rows) * enough > _MOST_OFFERS:
+                return chosen, unsettled
+            self._list(rows, enough)
+
+    def _most_filled(self) -> int:
+        """How many people the open places could fill at most."""
+        fillable = self._room[(self._room > 0) & (self._room < np.count_nonzero(self._wants))]
+        return int(np.searchsorted(np.sort(fillable).cumsum(), self._wants.sum(), side="right"))
+
+    def _loads(self, chosen: Offers) -> np.ndarray:
+        return np.bincount(chosen.people, minlength=len(self._room))
+
+    def _list(self, rows: np.ndarray, depth: int) -> None:
+        """Replace the lists of these questions."""
+        offers = _new_offers(self._offer, rows, depth, self._room, self._picked)
+        self._cut_short[rows] = np.bincount(offers.questions, minlength=len(self._wants))[rows] >= depth
+        self._offers = Offers.joined([self._offers.only(~np.isin(self._offers.questions, rows)), offers])
+
+    def _auction(self) -> Callable[[float], np.ndarray]:
+        from cqa_runtime.live.auction import Auction
+
+        questions, people, scores = self._offers
+        last_scores = scores[np.bincount(questions, minlength=len(self._wants)).cumsum() - 1]
+        # Filling one more place moves at most one pick a question, and must be worth whatever that costs.
+        left_empty = scores.min() - (np.ptp(scores) + 1) * np.count_nonzero(self._wants)
+        left_open = np.where(self._cut_short, last_scores - _BELOW_LAST, left_empty)
+        return Auction(questions, people, scores - left_open[questions], self._wants, self._room).solve
+
+    def _without_spare_people(self, held: np.ndarray) -> np.ndarray:
+        """The questions whose lists were cut short, and hold nobody who was passed over and still has room."""
+        has_room = self._loads(self._offers.only(held)) < self._room
+        lacking = self._cut_short.copy()
+        lacking[self._offers.questions[~held & has_room[self._offers.people]]] = False
+        return np.flatnonzero(lacking)
 
 
-def _deepen(
-    questions: list[int], wants: list[int], picks: list[list[Expert]], offer: Offer, room: Room
-) -> tuple[list[list[Expert]], list[int]]:
-    """The best choice found, and the rows for which it is not proved."""
-    depth, unsettled = max(wants) + _FIRST_SPARE, list(range(len(questions)))
-    offers: list[list[Expert]] = [[] for _ in questions]
-    cut_short: set[int] = set()
-    while True:
-        for row, experts in zip(unsettled, offer([questions[row] for row in unsettled], depth, picks), strict=True):
-            offers[row] = experts
-            (cut_short.add if len(experts) >= depth else cut_short.discard)(row)
-        chosen = best_flow(offers, wants, room)
-        left = _less(room, Counter(expert.user for experts in chosen for expert in experts))
-        unsettled = []
-        for row in sorted(cut_short):
-            picked = {expert.user for expert in chosen[row]}
-            if not any(e.user not in picked and left(e.user) != 0 for e in reversed(offers[row])):
-                unsettled.append(row)
-        depth *= 4
-        if not unsettled or sum(map(len, offers)) + len(unsettled) * depth > _MOST_OFFERS:
-            return chosen, unsettled
+def _new_offers(offer: Offer, rows: np.ndarray, depth: int, room: np.ndarray, picked: Offers) -> Offers:
+    """Without the pairs that are picked already. A list shorter than the depth is still a whole one."""
+    if not len(picked.questions):
+        return offer(rows, depth, room == 0)
+    offers = offer(rows, depth + int(np.bincount(picked.questions).max()), room == 0)
+    return offers.only(~is_among(offers, picked))
+
+
+def is_among(offers: Offers, others: Offers) -> np.ndarray:
+    """Which offers pair a question and a person that one of the others pairs too."""
+    found = np.isin(offers.people, others.people)
+    suspects = offers.only(found)
+    found[found] = np.isin(suspects.questions << 32 | suspects.people, others.questions << 32 | others.people)
+    return found

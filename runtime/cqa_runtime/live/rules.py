@@ -1,4 +1,4 @@
-"""Applies a people file to one model."""
+"""Says who may be asked on a day, and whom the people file lists for a question."""
 
 from collections.abc import Mapping
 from datetime import date
@@ -7,67 +7,80 @@ from functools import lru_cache, partial
 import numpy as np
 
 from cqa_runtime.live.people import Person
+from cqa_runtime.live.roster import Roster
 from cqa_runtime.posts.threads import Thread
 from cqa_runtime.routing.results import Expert
 from cqa_runtime.routing.router import Router
-from cqa_runtime.store.erasure import Forgotten
-from cqa_runtime.support.console import log
+from cqa_runtime.support.console import counted, log
 from cqa_runtime.support.errors import CqaError
 from cqa_runtime.text.tokeniser import question_words, tokenise
 
 _WORDS_SEARCHED = 200
-_IDS_NAMED = 20
+_NAMES_SHOWN = 20
+
+Listed = dict[int, str]  # People's numbers, each with the topic that they are listed for.
 
 
 class Rules:
     def __init__(self, router: Router, people: Mapping[str, Person]) -> None:
-        self._router = router
-        forgotten = Forgotten(router.model.manifest)
-        self.people = {user: person for user, person in people.items() if user not in forgotten}
-        self.unmatched = [u for u, p in self.people.items() if u not in router.batcher.user_rows and not p.topics]
+        self.roster = roster = Roster(router, people)
+        self.people, self.unmatched = roster.people, roster.unmatched
         if self.unmatched:
-            named = ", ".join(self.unmatched[:_IDS_NAMED])
-            log.warning("%d id(s) in the people file match nobody in the model: %s", len(self.unmatched), named)
+            count, shown = counted(len(self.unmatched), "name"), ", ".join(self.unmatched[:_NAMES_SHOWN])
+            log.warning("The people file has %s that the model does not know: %s", count, shown)
         self._topics = [
-            (user, topic, phrase)
+            (number, topic, phrase)
             for user, person in sorted(self.people.items())
             for topic in person.topics
-            if (phrase := _phrase(tokenise(topic))).strip()
+            if (phrase := _phrase(tokenise(topic))).strip() and (number := roster.number_of(user)) is not None
         ]
+        self._identities = {number: roster.identity(roster.ids[number]) for number, _, _ in self._topics}
+        # A group whose only member was erased is empty, not misspelt.
+        groups = {group for person in people.values() for group in person.groups}
         # Caching a method would make a cycle, which keeps a replaced model in memory.
-        self.barred = lru_cache(16)(partial(_barred, router, self.people))
+        self.barred = lru_cache(16)(partial(_barred, roster, groups))
 
-    def with_listed(self, question: Thread, experts: list[Expert], day: date, group: str | None) -> list[Expert]:
-        """People listed for one of the question's topics come first, level with the model's best."""
+    def listed(self, question: Thread, barred: np.ndarray) -> Listed:
+        """Those who are listed for one of the question's topics, and may be asked it."""
         if not self._topics:
-            return experts
+            return {}
         texts = [question_words(question, _WORDS_SEARCHED), *map(tokenise, question.tags or [])]
-        text, known = "|".join(map(_phrase, texts)), {expert.user: expert for expert in experts}
-        listed: dict[str, Expert] = {}
-        for user, topic, phrase in self._topics:
-            shut_out = user == question.asker or user in (question.exclude or ())
-            shut_out = shut_out or (question.candidates is not None and user not in question.candidates)
-            if phrase in text and not shut_out and _may_be_asked(self.people[user], day, group):
-                name = self.people[user].name or self._router.names.get(user)
-                confidence = known[user].confidence if user in known else None
-                listed.setdefault(user, Expert(user, experts[0].score if experts else 0.0, confidence, name, topic))
-        return [*listed.values(), *(expert for expert in experts if expert.user not in listed)]
+        text = "|".join(map(_phrase, texts))
+        listed: Listed = {}
+        for number, topic, phrase in self._topics:
+            if phrase in text and not barred[number]:
+                listed.setdefault(number, topic)
+        if not listed:
+            return listed
+        shut_out = self.roster.anyone_in(
+            filter(None, [question.asker, question.asker_handle, *(question.exclude or ())])
+        )
+        let_in = listed if question.candidates is None else self.roster.anyone_in(question.candidates)
+        return {number: topic for number, topic in listed.items() if number in let_in and number not in shut_out}
+
+    def with_listed(self, listed: Listed, experts: list[Expert], passed_over: float | None = None) -> list[Expert]:
+        """Listed people come first, level with the model's best, even if that was a score that caps `passed_over`."""
+        others = {expert.user: expert for expert in experts}
+        best = max((score for score in (passed_over, *(e.score for e in experts)) if score is not None), default=0.0)
+        first = []
+        for number, topic in listed.items():
+            user, handle, name = self._identities[number]
+            confidence = others.pop(user).confidence if user in others else None
+            first.append(Expert(user, best, confidence, name, topic, handle=handle))
+        return [*first, *others.values()]
 
 
-def _barred(router: Router, people: Mapping[str, Person], day: date, group: str | None) -> np.ndarray:
-    """A flag per user of the model. Callers must not change it."""
-    if group is not None and not any(group.casefold() in person.groups for person in people.values()):
+def _barred(roster: Roster, groups: set[str], day: date, group: str | None) -> np.ndarray:
+    """A flag for each person of the roster. Callers must not change it."""
+    if group is not None and group.casefold() not in groups:
         raise CqaError(f"nobody in the people file is in the group {group!r}")
-    barred = np.full(len(router.users), group is not None)
-    for user, person in people.items():
-        if (row := router.batcher.user_rows.get(user)) is not None:
-            barred[row] = not _may_be_asked(person, day, group)
+    barred = np.full(len(roster), group is not None)
+    for user, person in roster.people.items():
+        if (number := roster.number_of(user)) is not None:
+            in_group = group is None or group.casefold() in person.groups
+            barred[number] = not (in_group and person.available(day))
     return barred
 
 
 def _phrase(words: list[str]) -> str:
     return f" {' '.join(words)} "
-
-
-def _may_be_asked(person: Person, day: date, group: str | None) -> bool:
-    return person.available(day) and (group is None or group.casefold() in person.groups)

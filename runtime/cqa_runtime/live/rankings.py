@@ -1,0 +1,116 @@
+"""Ranks one batch of questions again and again, as deep as sharing them under caps needs."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+from msgspec import structs
+
+from cqa_runtime.backends.base import NOBODY, TopK
+from cqa_runtime.live.assignment import Offers, is_among
+from cqa_runtime.live.policy import Policy
+from cqa_runtime.live.rules import Listed, Rules
+from cqa_runtime.routing.batches import Batch
+from cqa_runtime.routing.results import Routing
+from cqa_runtime.routing.router import Numbered, Router
+from cqa_runtime.support.pipeline import in_background
+
+_CHUNK = 1024
+# Listed people score this much above the model's best, so that they win a tie with them.
+_LISTED_LEAD = 1e-5
+
+
+class Rankings:
+    """`barred` flags the people of the roster whom the rules leave out."""
+
+    def __init__(
+        self, router: Router, rules: Rules, questions: Sequence[Numbered], barred: np.ndarray, policy: Policy
+    ) -> None:
+        self._router, self._rules, self._barred, self._policy = router, rules, barred, policy
+        self._numbered, self._questions = questions, [question for _, question in questions]
+        self._chunks: dict[int, Batch] = {}
+        listed = (rules.listed(question, barred) for question in self._questions)
+        self._listed: dict[int, Listed] = {row: people for row, people in enumerate(listed) if people}
+        self._own_scores: dict[tuple[int, int], float] = {}  # What the model gave a listed person for a question.
+
+    def offer(self, rows: np.ndarray, depth: int, full: np.ndarray) -> Offers:
+        """See `assignment.Offer`."""
+        barred = (self._barred | full)[: len(self._router.users)]
+        parts = [rows] if rows[-1] < _CHUNK else np.split(rows, np.flatnonzero(np.diff(rows // _CHUNK)) + 1)
+        jobs = ((part, self._batch(part)) for part in parts)
+        workers = self._router.backend.concurrency
+        offers = Offers.joined(in_background(lambda job: self._ranked(*job, depth, barred), jobs, workers))
+        return self._with_listed(offers, rows, full) if self._listed else offers
+
+    def among(self, people: Sequence[set[int] | None]) -> Offers:
+        """Offers of just these people for each question, as far as they may be asked it."""
+        roster, rows = self._rules.roster, np.flatnonzero(list(map(bool, people)))
+        questions = []
+        for row in rows.tolist():
+            number, question = self._numbered[row]
+            allowed = people[row] or set()
+            if question.candidates is not None:
+                allowed = allowed & roster.anyone_in(question.candidates)
+            questions.append((number, structs.replace(question, candidates=[roster.ids[each] for each in allowed])))
+        narrowed = Rankings(self._router, self._rules, questions, self._barred, self._policy)
+        depth = max(len(each) for each in people if each)
+        offers = narrowed.offer(np.arange(len(rows)), depth, np.zeros(len(roster), bool))
+        self._own_scores |= {(int(rows[at]), person): score for (at, person), score in narrowed._own_scores.items()}
+        return offers._replace(questions=rows[offers.questions])
+
+    def routings(self, picks: Offers) -> list[Routing]:
+        """The result of every question, in order."""
+        picks = picks.only(np.lexsort((picks.people, -picks.scores, picks.questions)))
+        listed, leads, picks = self._set_listed_apart(picks) if self._listed else ({}, {}, picks)
+        places = picks.places()
+        shape = len(self._questions), int(places.max(initial=0)) + 1
+        best = TopK(np.full(shape, NOBODY, np.int32), np.full(shape, -np.inf, np.float32))
+        best.users[picks.questions, places], best.scores[picks.questions, places] = picks.people, picks.scores
+        routings: list[Routing] = []
+        for start, end in pairwise([*range(0, len(self._questions), _CHUNK), len(self._questions)]):
+            part = TopK(best.users[start:end], best.scores[start:end])
+            routings += self._router.routings(self._numbered[start:end], self._batch(np.arange(start, end)), part)
+        for row, people in listed.items():
+            routings[row].experts = self._rules.with_listed(people, routings[row].experts, leads[row])
+        return routings
+
+    def _batch(self, rows: np.ndarray) -> Batch:
+        """For ascending rows of one chunk, which is tokenised only once."""
+        chunk = int(rows[0]) // _CHUNK
+        questions = self._questions[chunk * _CHUNK : (chunk + 1) * _CHUNK]
+        if len(rows) < len(questions):
+            return self._router.batcher.batch([self._questions[row] for row in rows.tolist()])
+        if chunk not in self._chunks:
+            self._chunks[chunk] = self._router.batcher.batch(questions)
+        return self._chunks[chunk]
+
+    def _ranked(self, rows: np.ndarray, batch: Batch, depth: int, barred: np.ndarray) -> Offers:
+        best = self._router.rank(batch, depth, barred)
+        found = best.users != NOBODY
+        if self._policy.min_confidence is not None:
+            found &= self._router.confidence(best.scores) >= self._policy.min_confidence  # type: ignore[operator]
+            found[self._router.batcher.no_record(batch.tokens)] = False
+        return Offers(np.repeat(rows, found.sum(axis=1)), best.users[found], best.scores[found])
+
+    def _with_listed(self, offers: Offers, rows: np.ndarray, full: np.ndarray) -> Offers:
+        pairs = [(row, person) for row in rows.tolist() for person in self._listed.get(row, ()) if not full[person]]
+        questions, people = np.array(pairs, np.int64).reshape(-1, 2).T
+        best_scores, firsts = np.zeros(len(self._questions)), offers.only(offers.places() == 0)
+        best_scores[firsts.questions] = firsts.scores
+        listed = Offers(questions, people, best_scores[questions] + _LISTED_LEAD)
+        is_listed = is_among(offers, listed)
+        for row, person, score in zip(*(column.tolist() for column in offers.only(is_listed)), strict=True):
+            self._own_scores[row, person] = score
+        return Offers.joined([listed, offers.only(~is_listed)])
+
+    def _set_listed_apart(self, picks: Offers) -> tuple[dict[int, Listed], dict[int, float], Offers]:
+        """The listed people among the picks, the score they show, and the picks as the model scored them."""
+        listed: dict[int, Listed] = {}
+        leads: dict[int, float] = {}
+        scores = picks.scores.copy()
+        for place, (row, person) in enumerate(zip(picks.questions.tolist(), picks.people.tolist(), strict=True)):
+            if topic := self._listed.get(row, {}).get(person):
+                listed.setdefault(row, {})[person] = topic
+                leads.setdefault(row, float(np.float32(scores[place] - _LISTED_LEAD)))
+                scores[place] = self._own_scores.get((row, person), np.nan)
+        return listed, leads, picks._replace(scores=scores).only(~np.isnan(scores))

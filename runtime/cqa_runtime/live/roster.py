@@ -1,0 +1,108 @@
+"""Matches the people file to one model, and numbers everyone who could be asked."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from cqa_runtime.live.people import Person
+from cqa_runtime.posts.people import Identity, People, address_id, folded
+from cqa_runtime.routing.router import Router
+from cqa_runtime.store.erasure import Forgotten
+from cqa_runtime.support.errors import CqaError
+
+
+class Roster:
+    """The model's users keep their rows as numbers. Those whom only the people file offers come after them."""
+
+    def __init__(self, router: Router, written: Mapping[str, Person]) -> None:
+        self._router = router
+        self._known = People.of(Identity(user, None, router.names.get(user)) for user in router.users)
+        self._forgotten = Forgotten(router.model.manifest)
+        self.people: dict[str, Person] = {}  # By id.
+        self.ambiguous: list[CqaError] = []  # Their limits bind everyone they may mean.
+        strangers: dict[str, str] = {}
+        for (spelling, person), ids in zip(written.items(), _ids_meant(self._known, list(written)), strict=True):
+            if len(ids) > 1:
+                self.ambiguous.append(self._ambiguity(spelling))
+                person = replace(person, name=None, groups=set(), topics=[])
+            elif not ids and not self.is_erased(spelling):
+                ids = [strangers.setdefault(address_id(spelling) or folded(spelling), spelling)]
+            for user in ids:
+                self.people[user] = _strictest(self.people[user], person) if user in self.people else person
+        self.unmatched = [user for user in strangers.values() if not self.people[user].topics]
+        added = [user for user, person in self.people.items() if person.topics and user not in router.batcher.user_rows]
+        self.ids = router.users + added if added else router.users
+        self._added = {user: number for number, user in enumerate(added, len(router.users))}
+        self._strangers = People.of(Identity(user, name=self.people[user].name) for user in strangers.values())
+        # People's own caps, by their numbers.
+        self.batch_caps = self._by_number({user: person.cap for user, person in self.people.items()})
+        self.daily_caps = self._by_number({user: person.daily_cap for user, person in self.people.items()})
+        self.weekly_caps = self._by_number({user: person.weekly_cap for user, person in self.people.items()})
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def number_of(self, user: str) -> int | None:
+        """For an exact id."""
+        return self._router.batcher.user_rows.get(user, self._added.get(user))
+
+    def ids_meant(self, spellings: Sequence[str]) -> list[list[str]]:
+        """For each spelling, the ids of everyone it may mean."""
+        meant = [[spelling] if self.number_of(spelling) is not None else [] for spelling in spellings]
+        for people in (self._known, self._strangers):
+            if len(people) and (places := [place for place, ids in enumerate(meant) if not ids]):
+                for place, ids in zip(places, _ids_meant(people, [spellings[at] for at in places]), strict=True):
+                    meant[place] = ids
+        return meant
+
+    def numbers_meant(self, spellings: Iterable[str]) -> dict[str, list[int]]:
+        distinct = list(set(spellings))
+        return {
+            spelling: [number for number in map(self.number_of, ids) if number is not None]
+            for spelling, ids in zip(distinct, self.ids_meant(distinct), strict=True)
+        }
+
+    def anyone_in(self, spellings: Iterable[str]) -> set[int]:
+        return {number for numbers in self.numbers_meant(spellings).values() for number in numbers}
+
+    def identity(self, user: str) -> Identity:
+        """With the name that the people file gives, if it gives one."""
+        rows = self._known.rows_of([user])
+        known = self._known.identities(rows)[0] if rows[0] >= 0 else Identity(user)
+        return known._replace(name=self.people[user].name or known.name)
+
+    def is_erased(self, spelling: str) -> bool:
+        return spelling in self._forgotten
+
+    def _by_number(self, caps: dict[str, int | None]) -> dict[int, int]:
+        numbered = ((self.number_of(user), cap) for user, cap in caps.items())
+        return {number: cap for number, cap in numbered if number is not None and cap is not None}
+
+    def _ambiguity(self, spelling: str) -> CqaError:
+        try:
+            self._known.one(spelling)
+        except CqaError as error:
+            return CqaError(f"in the people file, {error}")
+        raise AssertionError(f"{spelling} is not ambiguous")
+
+
+def _ids_meant(people: People, spellings: Sequence[str]) -> list[list[str]]:
+    return [sorted(map(people.ids.text, rows)) for rows in people.meant_by(spellings)] if spellings else []
+
+
+def _strictest(first: Person, second: Person) -> Person:
+    """Two entries for one person. Every opt-out and absence holds, and the lower of two caps."""
+
+    def lower(*caps: int | None) -> int | None:
+        return min((cap for cap in caps if cap is not None), default=None)
+
+    return replace(
+        first,
+        name=first.name or second.name,
+        opt_out=first.opt_out or second.opt_out,
+        absences=first.absences + second.absences,
+        groups=first.groups | second.groups,
+        topics=first.topics + second.topics,
+        cap=lower(first.cap, second.cap),
+        daily_cap=lower(first.daily_cap, second.daily_cap),
+        weekly_cap=lower(first.weekly_cap, second.weekly_cap),
+    )
