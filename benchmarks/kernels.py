@@ -5,9 +5,10 @@ import numpy as np
 from benchmarks.common import arguments, fastest, hardware, print_table
 from benchmarks.workloads import Workloads
 from cqa_runtime import Router
-from cqa_runtime.backends.cpu.scan import TILE, build_index, scan
+from cqa_runtime.backends.cpu.scan import TILE, Scanner
 from cqa_runtime.backends.cpu.simd import njit
 from cqa_runtime.backends.cpu.tiles import PANEL, ROWS, aligned_zeros, load_panel_row, multiply_tile, store_panel_row
+from cqa_runtime.backends.pruning import Limits
 from cqa_runtime.formats.threads import read_threads
 
 _DEPTH, _TURNS, _QUESTIONS = 128, 200_000, 4096
@@ -33,8 +34,9 @@ def measure(router, questions, peaks):
     per_word = sum(array.size for name, array in weights.items() if name.startswith("filters") and array.ndim == 3)
     encoding = fastest(lambda: router.backend.encode(batch.tokens), 5)
     encodings, users = router.backend.encode(batch.tokens), router.model.array("users")
-    uncentred = build_index(users, *map(router.model.array, ("scale", "bias")), np.zeros_like(users[0]))
-    scanning = fastest(lambda: scan(uncentred, encodings, *batch.adjustments, np.zeros(len(users), bool), 10), 5)
+    formula = users, router.model.array("scale"), router.model.array("bias")
+    uncentred = Scanner(*formula, Limits.of(*formula, np.zeros_like(users[0])))
+    scanning = fastest(lambda: uncentred.top_k(encodings, batch.adjustments, np.zeros(len(users), bool), 10), 5)
     work = {
         "encoder": (
             encoding,

@@ -57,7 +57,7 @@ class Workloads:
         """Physics's trained Q-USER-CNN, grown to the paper's vocabulary and users."""
 
         def grow():
-            from cqa_export.graphs import router_graphs
+            from cqa_export.graphs import encoder_graph
 
             model, random = folder.load(self.trained("physics", "q-user-cnn")), np.random.default_rng(0)
             real = (word for thread in self.threads("onstartups") for word in question_words(thread))
@@ -67,7 +67,7 @@ class Workloads:
             table = model.array("encoder.embedding.weight")
             table = np.concatenate([table, table[random.integers(2, len(table), PAPER_WORDS - len(table))]])
             model = model.changed({"vocabulary.json": words, "encoder.embedding.weight.npy": table})
-            return _with_users(model, users, random_users).changed(router_graphs(model))
+            return _with_users(model, users, random_users).changed({"encoder.onnx": encoder_graph(model)})
 
         return self._kept(f"paper-{users}{'-random' * random_users}", grow)
 

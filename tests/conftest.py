@@ -7,7 +7,7 @@ from filelock import FileLock
 from hypothesis import settings
 
 from cqa_export.exporting import export
-from cqa_export.graphs import router_graphs
+from cqa_export.graphs import encoder_graph
 from cqa_runtime.store import folder
 from cqa_train.training import train
 from examples.community import make_threads
@@ -76,8 +76,8 @@ def model(router_home, tmp_path):
 def formula_model(built_once):
     def build(place):
         made = random_model()
-        halves = {f"half_{name}": graph for name, graph in router_graphs(made, half=True).items()}
+        graphs = {"encoder.onnx": encoder_graph(made), "half_encoder.onnx": encoder_graph(made, "float16")}
         with folder.locked(place / "model") as path:
-            folder.save(made.changed(router_graphs(made) | halves), path)
+            folder.save(made.changed(graphs), path)
 
     return folder.load(built_once("formula", build) / "model")

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Literal
 
-from cqa_export.graphs import ranker_graph, router_graphs
+from cqa_export.graphs import encoder_graph, ranker_graph
 from cqa_export.parity import check_ranker, check_rankings, check_router, trial_questions
-from cqa_runtime.backends.tensorrt.provenance import GRAPHS, check_tensorrt, provenance
+from cqa_runtime.backends.tensorrt.provenance import check_tensorrt, provenance
 from cqa_runtime.routing.router import Router
 from cqa_runtime.routing.state.keys import MOST_TAGS
 from cqa_runtime.store import folder
@@ -49,7 +49,7 @@ def build_model(run: Model) -> Model:
         check_ranker(run, model)
         return model
     model = load_method(run.manifest.method).deploy(run)
-    model = model.changed(router_graphs(model), format="cqa-model")
+    model = model.changed({"encoder.onnx": encoder_graph(model)}, format="cqa-model")
     if model["user_ids.json"]:
         check_router(run, model)
     return model
@@ -81,12 +81,14 @@ def with_engines(model: Model, precision: Precision) -> Model:
     if model.manifest.task == "answers":
         raise CqaError("TensorRT engines are for routers, and this model ranks answers")
     check_tensorrt()
-    from cqa_export.engines import axis_ranges, build_engine
+    from cqa_runtime.backends.tensorrt.building import build_encoder, build_step
 
-    source = model.changed(router_graphs(model, half=True)) if precision == "float16" else model
-    ranges = axis_ranges(model.manifest.settings["max_tokens"] + MOST_TAGS, len(model["user_ids.json"]))
-    engines = {f"{name}.engine": build_engine(source.blob(f"{name}.onnx"), f"{name}.onnx", ranges) for name in GRAPHS}
-    model = model.changed(engines | {"engines.json": provenance(model) | {"precision": precision}})
+    graph = model.blob("encoder.onnx") if precision == "float32" else encoder_graph(model, precision)
+    engines = {
+        "encoder.engine": build_encoder(graph, model.manifest.settings["max_tokens"] + MOST_TAGS),
+        "scoring.engine": build_step(model.array("users").shape[1], precision),
+    }
+    model = model.changed(engines | {"engines.json": provenance(model, precision)})
     _check_engines(model)
     return model
 

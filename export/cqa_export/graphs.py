@@ -10,8 +10,6 @@ from torch import Tensor, nn
 from torch.export import Dim
 
 from cqa_runtime.answers.inputs import InputBuilder
-from cqa_runtime.backends.device import KEPT, STEP_INPUTS, STEP_OUTPUTS
-from cqa_runtime.backends.pytorch.step import ScoringStep
 from cqa_runtime.networks.encoders import load_encoder
 from cqa_runtime.posts.threads import Answer, Thread
 from cqa_runtime.store.model import Model
@@ -20,16 +18,10 @@ from cqa_train.methods import load_method
 OPSET = 18
 
 
-def router_graphs(model: Model, half: bool = False) -> dict[str, bytes]:
-    encoder = load_encoder(model)
+def encoder_graph(model: Model, precision: str = "float32") -> bytes:
+    encoder = load_encoder(model).to(getattr(torch, precision))
     tokens = {"tokens": torch.ones(3, 9, dtype=torch.int32)}
-    size = model.array("users").shape[1]
-    return {
-        "encoder.onnx": _trace(
-            encoder.half() if half else encoder, tokens, {"tokens": ["batch", "length"]}, ["encodings"]
-        ),
-        "scoring.onnx": _scoring_graph(size, half),
-    }
+    return _trace(encoder, tokens, {"tokens": ["batch", "length"]}, ["encodings"])
 
 
 def ranker_graph(run: Model) -> bytes:
@@ -43,28 +35,11 @@ def ranker_graph(run: Model) -> bytes:
     return _trace(load_method(run.manifest.method).load_ranker(run), examples, axes, ["scores"])
 
 
-def _scoring_graph(size: int, half: bool) -> bytes:
-    batch, tile, entries = 3, KEPT + 7, 5
-    examples_and_axes = [
-        (torch.zeros(batch, size), ["batch"]),
-        (torch.zeros(tile, size), ["tile"]),
-        *((torch.zeros(tile), ["tile"]) for _ in ("scale", "bias")),
-        (torch.zeros(1).long(), []),
-        *((torch.zeros(entries).long(), ["entries"]) for _ in ("rows", "adjusted")),
-        (torch.zeros(entries), ["entries"]),
-        (torch.zeros(batch, KEPT), ["batch"]),
-        (torch.zeros(batch, KEPT).long(), ["batch"]),
-        (torch.arange(11), ["width"]),
-    ]
-    examples, axes = (dict(zip(STEP_INPUTS, column, strict=True)) for column in zip(*examples_and_axes, strict=True))
-    return _trace(ScoringStep(half).eval(), examples, axes, STEP_OUTPUTS)
-
-
 def _trace(
     module: nn.Module, examples: Mapping[str, Tensor], axes: Mapping[str, Sequence[str]], outputs: Sequence[str]
 ) -> bytes:
     """`axes` names each input's leading axes that are dynamic."""
-    dimensions = {name: Dim(name, min=KEPT if name == "tile" else 1) for names in axes.values() for name in names}
+    dimensions = {name: Dim(name, min=1) for names in axes.values() for name in names}
     shapes = {name: {axis: dimensions[label] for axis, label in enumerate(axes[name])} for name in examples}
     # The exporter and its libraries warn of things that the parity check settles.
     quiet_below = logging.root.manager.disable

@@ -1,25 +1,59 @@
+import os
+from importlib.util import find_spec
+
 import pytest
+import torch
 
 from cqa_runtime.backends.choice import BACKENDS, check_installed
 from cqa_runtime.backends.cuda import GraphBackend
 from cqa_runtime.backends.pytorch.backend import TorchBackend
+from cqa_runtime.backends.pytorch.steps import DenseStep
 from cqa_runtime.backends.sessions import CPU
+from cqa_runtime.backends.step_graph import SMALLEST_TILE
 from cqa_runtime.routing.router import Router
+from cqa_runtime.store.model import array_parts
 from cqa_runtime.support.errors import CqaError
+from support import random_model
 
-# The graphs that GPUs run, on the CPU provider, and with tiles small enough that there are several.
-TILED = {
-    "graph-on-cpu": lambda model: GraphBackend(model, 1, tile=300, provider=CPU),
-    "torch-tiled": lambda model: TorchBackend(model, 1, tile=300),
+ON_GPU = torch.cuda.is_available()
+# Triton reads this once, as it is imported.
+os.environ["TRITON_INTERPRET"] = "0" if ON_GPU else "1"
+
+
+def other_torch_step(model):
+    """The step that `torch` does not take here: the plain one on a GPU, and the fused one in Triton's interpreter."""
+    if ON_GPU:
+        return TorchBackend(model, 1, DenseStep)
+    if not find_spec("triton"):
+        pytest.skip("needs Triton")
+    from cqa_runtime.backends.pytorch.fused import FusedStep, Shares
+
+    backend = TorchBackend(model, 1, FusedStep)
+    # The interpreter's time goes by the number of programs. test_fused.py runs a GPU's own shares.
+    backend.step.shares = Shares(rows=256, entries=1024, picks=512)
+    return backend
+
+
+VARIANTS = {
+    "graph-on-cpu": lambda model: GraphBackend(model, 1, tile=SMALLEST_TILE, provider=CPU),
+    "torch-plain" if ON_GPU else "torch-interpreted": other_torch_step,
 }
 
 
-@pytest.fixture(params=[*BACKENDS, *TILED])
+@pytest.fixture(scope="session")
+def crowd(formula_model):
+    """Enough people for several tiles, and with biases so spread that most can be pruned."""
+    many = random_model(users=9000)
+    people = {"users": many.array("users"), "scale": many.array("scale") / 3, "bias": 2 * many.array("bias")}
+    return formula_model.changed(array_parts(people) | {"user_ids.json": many["user_ids.json"]})
+
+
+@pytest.fixture(params=[*BACKENDS, *VARIANTS])
 def open_router(request):
     """Every back end joins the suite through this."""
     name = request.param
     try:
-        check_installed("cpu" if name in TILED else name)
+        check_installed("cpu" if name in VARIANTS else name)
     except CqaError as error:
         pytest.skip(f"{name}: {error}")
 
@@ -28,9 +62,9 @@ def open_router(request):
             from cqa_export.exporting import with_engines
 
             model = with_engines(model, "float32")
-        router = Router(model, "onnx" if name in TILED else name)
-        if name in TILED:
-            router.backend = TILED[name](model)
+        router = Router(model, "onnx" if name in VARIANTS else name)
+        if name in VARIANTS:
+            router.backend = VARIANTS[name](model)
         return router
 
     return opened

@@ -1,9 +1,12 @@
 """One suite for every back end. Float32 scores must be within 1e-4."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
 from cqa_runtime import Router
+from cqa_runtime.backends.base import NOBODY, Adjustments
 from cqa_runtime.posts.threads import Thread
 from cqa_runtime.store import folder
 from cqa_runtime.store.model import array_parts
@@ -79,6 +82,50 @@ def test_ties_break_by_user_id(open_router, formula_model, k):
     bias = (np.arange(700) % 2).astype(np.float32)
     tied = formula_model.changed(array_parts({"scale": np.zeros(700, np.float32), "bias": bias}))
     assert users_of(open_router(tied).route("w9", k)) == [f"u{row:05}" for row in range(1, 2 * k, 2)]
+
+
+def test_pruning_misses_no_one(open_router, crowd):
+    """Easy questions teach a device to search few people. Later ones need those whom it would pass over."""
+    router, titles, random = open_router(crowd), random_titles(64), np.random.default_rng(0)
+    tokens = router.batcher.batch([Thread(title=title) for title in titles]).tokens
+    plain = np.array([scores_by_hand(crowd, title) for title in titles])
+    order = np.argsort(-plain, axis=1)
+
+    def check(changes, barred):
+        rows, users = np.nonzero(changes)
+        adjustments = Adjustments.of(rows << 32 | users, changes[rows, users], len(titles))
+        best = router.backend.top_k(tokens, adjustments, barred, 10)
+        expected = np.where(barred, -np.inf, plain + changes)
+        np.testing.assert_allclose(best.scores, -np.sort(-expected)[:, :10], atol=TOLERANCE)
+        listed = np.where(best.users == NOBODY, -np.inf, np.take_along_axis(expected, best.users, 1))
+        np.testing.assert_allclose(listed, best.scores, atol=TOLERANCE)
+
+    changes, nobody = np.zeros(plain.shape, np.float32), np.zeros(9000, bool)
+    check(changes, nobody)
+    changes[0, order[0, -3:]] = 30
+    changes[1, order[1, :3000]] = -np.inf
+    changes[2, order[2, :40]] = -5
+    changes[3, order[3, 4:]] = -np.inf
+    changes[4:20, random.integers(9000, size=50)] = random.normal(0, 4, (16, 50))
+    check(changes, nobody)
+    check(changes, crowd.array("bias") > -1)
+
+
+def test_a_tie_among_thousands(open_router, crowd):
+    tied = crowd.changed(array_parts({"scale": np.zeros(9000, np.float32), "bias": np.ones(9000, np.float32)}))
+    assert users_of(open_router(tied).route({"title": "w9", "asker": "u00001"}, 3)) == ["u00000", "u00002", "u00003"]
+
+
+def test_threads_that_bar_different_people_do_not_mix(open_router, formula_model):
+    router, title = open_router(formula_model), "w5 w6 w7"
+    order = np.argsort(-scores_by_hand(formula_model, title))
+
+    def first(turn):
+        batch = router.batcher.batch([Thread(title=title)] * (1 + turn % 2))
+        return router.rank(batch, 1, np.isin(np.arange(700), order[:turn])).users[0, 0]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(first, range(8))) == order[:8].tolist()
 
 
 def test_both_stages_of_the_router(open_router, router_home, later):

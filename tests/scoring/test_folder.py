@@ -75,7 +75,7 @@ def test_export_leaves_other_folders_alone(router_home, tmp_path):
 
 def test_export_publishes_nothing_that_differs_from_torch(cnn_home, tmp_path, monkeypatch):
     deploy, exported = q_user_cnn.deploy, folder.load(cnn_home / "model")
-    monkeypatch.setattr(exporting, "router_graphs", lambda _: {"encoder.onnx": exported.blob("encoder.onnx")})
+    monkeypatch.setattr(exporting, "encoder_graph", lambda _: exported.blob("encoder.onnx"))
     monkeypatch.setattr(
         q_user_cnn, "deploy", lambda run: deploy(run).changed({"users.npy": exported.array("users")[::-1]})
     )

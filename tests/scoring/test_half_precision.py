@@ -4,18 +4,19 @@ import numpy as np
 import onnx
 import pytest
 
-from cqa_export.graphs import router_graphs
+from cqa_export.graphs import encoder_graph
 from cqa_runtime import Router
 from cqa_runtime.backends.cuda import GraphBackend
 from cqa_runtime.backends.sessions import CPU
+from cqa_runtime.backends.step_graph import step_graph
 from cqa_runtime.networks.encoders import load_encoder
 from cqa_runtime.store import folder
 from support import random_titles, users_of
 
 
-def in_half(model, graphs):
+def in_half(model, graph):
     router = Router(model, "onnx")
-    router.backend = GraphBackend(model.changed(graphs), 1, tile=300, provider=CPU)
+    router.backend = GraphBackend(model.changed({"encoder.onnx": graph}), 1, provider=CPU, precision="float16")
     return router
 
 
@@ -28,20 +29,20 @@ def assert_close(half, exact, questions):
 
 
 def test_cnn(formula_model):
-    graphs = {name: formula_model.blob(f"half_{name}") for name in ("encoder.onnx", "scoring.onnx")}
-    assert_close(in_half(formula_model, graphs), Router(formula_model, "cpu"), ["", *random_titles(300)])
-    weights = onnx.load_from_string(graphs["encoder.onnx"]).graph.initializer
+    graph = formula_model.blob("half_encoder.onnx")
+    assert_close(in_half(formula_model, graph), Router(formula_model, "cpu"), ["", *random_titles(300)])
+    weights = onnx.load_from_string(graph).graph.initializer
     assert max(weights, key=lambda tensor: np.prod(tensor.dims)).data_type == onnx.TensorProto.FLOAT16
-    step = onnx.load_from_string(graphs["scoring.onnx"]).graph
+    step = onnx.shape_inference.infer_shapes(step_graph(22, "float16"), check_type=True, strict_mode=True).graph
     types = {tensor.name: tensor.type.tensor_type.elem_type for tensor in (*step.input, *step.output, *step.value_info)}
-    assert {types[name] for name in ("scale", "bias", "top_scores")} == {onnx.TensorProto.FLOAT}
+    assert {types[name] for name in ("bias", "scores")} == {onnx.TensorProto.FLOAT}
     assert types[next(node for node in step.node if node.op_type == "MatMul").output[0]] == onnx.TensorProto.FLOAT16
 
 
 def test_router(router_home, later):
     model = folder.load(router_home / "model")
     everything = " ".join(model["vocabulary.json"])
-    assert_close(in_half(model, router_graphs(model, half=True)), Router(model, "cpu"), ["", "zzz", everything, *later])
+    assert_close(in_half(model, encoder_graph(model, "float16")), Router(model, "cpu"), ["", "zzz", everything, *later])
 
 
 def test_true_half_arithmetic_does_not_overflow(formula_model):

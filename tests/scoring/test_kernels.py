@@ -9,12 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cqa_runtime import Router
+from cqa_runtime.backends.base import Adjustments
 from cqa_runtime.backends.cpu import simd
 from cqa_runtime.backends.cpu.best import keep_best, pack, unpack_score, unpack_user
-from cqa_runtime.backends.cpu.scan import build_index, scan
+from cqa_runtime.backends.cpu.scan import Scanner
+from cqa_runtime.backends.pruning import Limits
 from cqa_runtime.posts.threads import Thread
 from cqa_runtime.store import folder
-from cqa_runtime.store.model import Manifest, Model, array_parts
 from cqa_runtime.support.cpus import usable_cpus
 from cqa_train.corpus import Corpus
 from cqa_train.methods.router import deploy
@@ -24,6 +25,13 @@ from support import random_model, random_titles, scores_by_hand, write_lines
 
 def unit(vectors):
     return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
+
+
+def scanned_scores(vectors, scale, bias, centre, questions, k):
+    for array in (vectors, scale, bias):
+        array.flags.writeable = False
+    scanner = Scanner(vectors, scale, bias, Limits.of(vectors, scale, bias, centre))
+    return scanner.top_k(questions, Adjustments.none(len(questions)), np.zeros(len(bias), bool), k).scores
 
 
 SIZES = st.integers(1, 70) | st.sampled_from([200, 1031])
@@ -41,11 +49,9 @@ def test_the_scan_is_exact(seed, users, size, spread, saturating):
         "scale": 1 + spread * random.normal(size=users),
         "bias": spread * random.normal(size=users),
     }
-    model = Model(Manifest(method=""), array_parts({name: array.astype(np.float32) for name, array in arrays.items()}))
     centre = unit(questions).mean(axis=0) * np.float32([0, 1, 1, -1][seed % 4])
-    index, k = build_index(*map(model.array, arrays), centre), min(users, 5)
-    nothing = np.zeros(8, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32)
-    _, scores = scan(index, unit(questions), *nothing, np.zeros(users, bool), k)
+    k = min(users, 5)
+    scores = scanned_scores(*(array.astype(np.float32) for array in arrays.values()), centre, unit(questions), k)
     exact = arrays["scale"] * (unit(questions).astype(float) @ arrays["users"].T) + arrays["bias"]
     np.testing.assert_allclose(scores, -np.sort(-exact)[:, :k], atol=3e-6)
 
@@ -57,11 +63,7 @@ def test_stopping_early_misses_no_one(side, spread):
     random = np.random.default_rng(0)
     vectors, questions = unit(random.normal(size=(3000, 3))), unit([1, 0, 0] + spread * random.normal(size=(1100, 3)))
     scale, bias = random.uniform(0.5, 1.5, 3000).astype(np.float32), random.uniform(0, 0.3, 3000).astype(np.float32)
-    for array in (vectors, scale, bias):
-        array.flags.writeable = False
-    index = build_index(vectors, scale, bias, np.float32([side, 0, 0]))
-    nothing = np.zeros(1101, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32)
-    _, scores = scan(index, questions, *nothing, np.zeros(3000, bool), 3)
+    scores = scanned_scores(vectors, scale, bias, np.float32([side, 0, 0]), questions, 3)
     np.testing.assert_allclose(scores, -np.sort(-(scale * (questions @ vectors.T) + bias))[:, :3], atol=3e-6)
 
 

@@ -1,6 +1,9 @@
-"""TensorRT without a GPU: its real bindings check our calls, and ONNX Runtime stands in for its engines."""
+"""TensorRT without a GPU.
 
-import ctypes
+TensorRT-RTX's real parser and builder make the engines, and ONNX Runtime stands in for running them. Our calls are also
+type-checked against the bindings of TensorRT itself.
+"""
+
 import importlib
 import os
 import re
@@ -15,17 +18,19 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from cqa_export.exporting import export
+from cqa_export.exporting import export, with_engines
+from cqa_export.graphs import encoder_graph
 from cqa_runtime import CqaError, Router, update
 from cqa_runtime.backends import gpus
+from cqa_runtime.backends.step_graph import step_graph
 from cqa_runtime.store import folder
 from support import PLANTED, cli, users_of, write_lines
 
-OURS = ["cqa_export.engines", "cqa_runtime.backends.tensorrt.engine", "cqa_runtime.backends.tensorrt.backend"]
+OURS = [f"cqa_runtime.backends.tensorrt.{name}" for name in ("building", "engine", "backend")]
 
 
 @pytest.fixture(scope="module")
-def bindings(tmp_path_factory):
+def empty_libraries(tmp_path_factory):
     if not find_spec("tensorrt_bindings") or not shutil.which("cc") or find_spec("tensorrt_libs"):
         pytest.skip("needs TensorRT's bindings without its libraries, and a linker to make stand-ins")
     place = tmp_path_factory.mktemp("libraries")
@@ -38,13 +43,7 @@ def bindings(tmp_path_factory):
         subprocess.run(
             ["cc", "-shared", taken, f"-Wl,-soname,{name}", "-x", "c", os.devnull, "-o", place / name], check=True
         )
-        ctypes.CDLL(place / name)
-    flags = sys.getdlopenflags()
-    sys.setdlopenflags(os.RTLD_LAZY)
-    try:
-        return SimpleNamespace(trt=importlib.import_module("tensorrt_bindings"), libraries=place)
-    finally:
-        sys.setdlopenflags(flags)
+    return place
 
 
 class DeviceArray(np.ndarray):
@@ -54,54 +53,35 @@ class DeviceArray(np.ndarray):
 
 
 class StandIn:
-    """Every object has the real class's attributes and no others. `fail` names the call that reports failure."""
+    """Runs the graph that an engine was built from. Every object has the real class's attributes and no others.
+
+    `fail` names the call that reports failure.
+    """
 
     def __init__(self, real):
-        self.real, self.fail, self.profiles, self.distort = real, None, {}, 0.0
-        self.module = SimpleNamespace(__spec__=real.__spec__, __version__=real.__version__)
-        for name in ("Logger", "BuilderFlag", "Dims", "nptype"):
-            setattr(self.module, name, getattr(real, name))
-        self.module.Builder, self.module.OnnxParser = self.builder, self.parser
-        self.module.Runtime = lambda _: self.spec("Runtime", deserialize_cuda_engine=self.engine)
+        self.real, self.fail, self.distort, self.sources = real, None, 0.0, {}
 
     def spec(self, kind, **methods):
         instance = create_autospec(getattr(self.real, kind), instance=True, spec_set=True)
         for name, method in methods.items():
             getattr(instance, name)  # Fails if the real class has no such method.
-            failure = {"add_optimization_profile": -1, "get_tensor_shape": (-1, 3)}.get(name)
+            failure = (-1, 3) if name == "get_tensor_shape" else None
             setattr(instance, name, (lambda *_, failure=failure: failure) if name == self.fail else method)
         return instance
 
-    def builder(self, _):
-        return self.spec(
-            "Builder",
-            create_network=lambda _: self.spec("INetworkDefinition"),
-            create_builder_config=lambda: self.spec(
-                "IBuilderConfig", add_optimization_profile=lambda _: 0, clear_flag=id
-            ),
-            create_optimization_profile=lambda: self.spec("IOptimizationProfile", set_shape=self.set_shape),
-            build_serialized_network=lambda *_: self.graph,
-        )
-
-    def set_shape(self, name, least, usual, most):
-        assert all(a <= b <= c for a, b, c in zip(least, usual, most, strict=True))
-        self.profiles[name] = tuple(least), tuple(most)
-
-    def parser(self, *_):
-        error = self.spec("ParserError", desc=lambda: "no such operator")
-        parser = self.spec(
-            "OnnxParser", parse=lambda graph: setattr(self, "graph", graph) or True, get_error=lambda _: error
-        )
-        parser.num_errors = 1
-        return parser
+    def load(self, plan):
+        return None if self.fail == "deserialize_cuda_engine" else self.engine(plan)
 
     def engine(self, plan):
-        session, shapes, bound = onnxruntime.InferenceSession(plan), {}, {}
+        graph, ranges = self.sources[plan]
+        session, shapes, bound = onnxruntime.InferenceSession(graph), {}, {}
         outputs = {tensor.name: tensor for tensor in session.get_outputs()}
 
         def set_input_shape(name, shape):
-            shapes[name], (least, most) = shape, self.profiles.get(name, (shape, shape))
-            return all(a <= b <= c for a, b, c in zip(least, shape, most, strict=True))
+            shapes[name] = shape
+            axes = next(tensor.shape for tensor in session.get_inputs() if tensor.name == name)
+            allowed = [ranges.get(axis, (axis,)) for axis in axes]
+            return all(min(sizes) <= size <= max(sizes) for sizes, size in zip(allowed, shape, strict=True))
 
         def shape_of(name):
             sizes = {
@@ -111,7 +91,7 @@ class StandIn:
 
         def execute(_):
             for name, result in zip(outputs, session.run(None, {n: np.asarray(bound[n]) for n in shapes}), strict=True):
-                bound[name][...] = result + self.distort * (name == "top_scores")
+                bound[name][...] = result + self.distort * (name == "scores")
             return True
 
         def context():
@@ -131,8 +111,28 @@ class StandIn:
 
 
 @pytest.fixture
-def trt(bindings, monkeypatch):
-    stand_in = StandIn(bindings.trt)
+def building(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorrt", pytest.importorskip("tensorrt_rtx"))
+    yield importlib.import_module(OURS[0])
+    for name in OURS:
+        sys.modules.pop(name, None)
+
+
+@pytest.fixture(scope="module")
+def plans():
+    """So that each graph is built once."""
+    return {}
+
+
+@pytest.fixture
+def trt(building, plans, monkeypatch):
+    stand_in, build = StandIn(building.trt), building.build_engine
+
+    def build_and_note(graph, name, ranges):
+        plan = plans[graph] = plans.get(graph) or build(graph, name, ranges)
+        stand_in.sources[plan] = graph, ranges
+        return plan
+
     cupy = SimpleNamespace(
         __spec__=np.__spec__,
         asarray=lambda array, order: np.array(array, order=order).view(DeviceArray),
@@ -140,21 +140,36 @@ def trt(bindings, monkeypatch):
         asnumpy=np.array,
         cuda=MagicMock(),
     )
-    monkeypatch.setitem(sys.modules, "tensorrt", stand_in.module)
+    monkeypatch.setattr(building, "build_engine", build_and_note)
+    monkeypatch.setattr(building.trt, "Runtime", lambda _: SimpleNamespace(deserialize_cuda_engine=stand_in.load))
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     monkeypatch.setattr(gpus, "gpu_names", lambda: ["Stand-in GPU"])
-    yield stand_in
-    for name in OURS:
-        sys.modules.pop(name, None)
+    return stand_in
 
 
-def test_calls_match_the_real_signatures(bindings, tmp_path):
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+def test_the_real_builder_takes_every_graph(building, formula_model, router_home, precision):
+    encoders = [encoder_graph(model, precision) for model in (formula_model, folder.load(router_home / "model"))]
+    plans = [*(building.build_encoder(graph, 64) for graph in encoders), building.build_step(200, precision)]
+    assert all(len(plan) > 1000 for plan in plans)
+
+
+def test_the_real_parser_and_builder_refuse_with_a_reason(building):
+    unknown = step_graph(22, "float32").replace(b"ReduceL2", b"ReduceL9")
+    with pytest.raises(CqaError, match="could not parse it: .+"):
+        building.build_engine(unknown, "a graph", {})
+    too_narrow = {"batch": (1, 1, 1), "tile": (33, 33, 33), "entries": (1, 1, 1)}
+    with pytest.raises(CqaError, match="could not build it"):
+        building.build_engine(step_graph(22, "float32"), "a graph", too_narrow)
+
+
+def test_calls_match_the_real_signatures(empty_libraries, tmp_path):
     script = (
         "import os, sys; sys.setdlopenflags(os.RTLD_LAZY); import pybind11_stubgen; "
         f"pybind11_stubgen.main(['tensorrt_bindings.tensorrt', '-o', {str(tmp_path)!r}, '--ignore-all-errors'])"
     )
     subprocess.run(
-        [sys.executable, "-c", script], env=os.environ | {"LD_LIBRARY_PATH": str(bindings.libraries)}, check=True
+        [sys.executable, "-c", script], env=os.environ | {"LD_LIBRARY_PATH": str(empty_libraries)}, check=True
     )
     stubs = next(tmp_path.glob("tensorrt_bindings/tensorrt*"))
     stubs = (stubs / "__init__.pyi" if stubs.is_dir() else stubs).read_text()
@@ -185,7 +200,7 @@ def test_engines_are_built_checked_used_and_kept_through_updates(trt, router_hom
         assert users_of(router.route(title, 3)) == users_of(Router(model, "cpu").route(title, 3))
 
     stale = {
-        "graphs": model.changed({"encoder.onnx": b"another graph"}),
+        "encoder": model.changed({"encoder.onnx": b"another graph"}),
         "tensorrt": model.changed({"engines.json": model["engines.json"] | {"tensorrt": "10.0"}}),
         "gpu": model.changed({"engines.json": model["engines.json"] | {"gpu": "Another GPU"}}),
     }
@@ -194,15 +209,17 @@ def test_engines_are_built_checked_used_and_kept_through_updates(trt, router_hom
             Router(changed, "tensorrt")
 
 
+def test_a_step_engine_of_an_earlier_version_is_built_again(trt, formula_model):
+    model = with_engines(formula_model, "float32")
+    encoder_hash = model["engines.json"]["graphs"].partition("-")[0]
+    built_for = model["engines.json"] | {"graphs": f"{encoder_hash}-0123456789abcdef"}
+    earlier = model.changed({"scoring.engine": b"takes other inputs", "engines.json": built_for})
+    assert users_of(Router(earlier, "tensorrt").route("w3 w4")) == users_of(Router(model, "numpy").route("w3 w4"))
+
+
 @pytest.mark.parametrize(
     "call, message",
     [
-        ("create_network", "create a network"),
-        ("parse", "no such operator"),
-        ("create_builder_config", "configure"),
-        ("create_optimization_profile", "configure"),
-        ("add_optimization_profile", "optimisation profile"),
-        ("build_serialized_network", "build it"),
         ("deserialize_cuda_engine", "load it"),
         ("create_execution_context", "its context"),
         ("set_input_shape", "take tokens"),
@@ -213,8 +230,6 @@ def test_engines_are_built_checked_used_and_kept_through_updates(trt, router_hom
     ],
 )
 def test_every_failure_is_reported(trt, formula_model, call, message):
-    from cqa_export.exporting import with_engines
-
     trt.fail, trt.distort = call, 0 if call else 1
     with pytest.raises(CqaError, match=message):
         with_engines(formula_model, "float32")
@@ -235,24 +250,3 @@ def test_half_precision_engines_on_a_gpu(router_home, tmp_path):
     export(router_home / "run", tmp_path / "model", trt=True)
     router = Router(tmp_path / "model", "tensorrt")
     assert [users_of(router.route(title))[0] for title in PLANTED] == list(PLANTED.values())
-
-
-def test_a_provider_that_falls_back_to_the_cpu_is_an_error(formula_model, monkeypatch):
-    if "CUDAExecutionProvider" in onnxruntime.get_available_providers():
-        pytest.skip("this ONNX Runtime has the CUDA provider")
-    from cqa_runtime.backends import sessions
-
-    monkeypatch.setattr(sessions, "check_provider", lambda _: None)
-    with pytest.warns(UserWarning), pytest.raises(CqaError, match="did not start"):
-        sessions.open_session(formula_model.blob("encoder.onnx"), 1, sessions.CUDA)
-
-
-def test_auto_passes_over_gpu_back_ends_that_do_not_work(formula_model, monkeypatch, caplog):
-    if gpus.gpu_names():
-        pytest.skip("this machine has a GPU")
-    from cqa_runtime.backends import choice
-
-    monkeypatch.setattr(choice, "gpu_names", lambda: ["A GPU that nothing can use"])
-    with caplog.at_level("INFO", "cqa"):
-        assert Router(formula_model, questions=10**9).backend.name == "cpu"
-    assert "Not using tensorrt" in caplog.text and "Not using cuda" in caplog.text

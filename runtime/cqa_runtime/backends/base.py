@@ -30,6 +30,10 @@ class Adjustments(NamedTuple):
             values = values[kept]
         return cls(np.searchsorted(codes >> 32, np.arange(questions + 1)), codes.astype(np.int32), values)
 
+    @classmethod
+    def none(cls, questions: int) -> "Adjustments":
+        return cls(np.zeros(questions + 1, np.int64), np.zeros(0, np.int32), np.zeros(0, np.float32))
+
     @property
     def rows(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
@@ -38,6 +42,17 @@ class Adjustments(NamedTuple):
         starts = self.starts[first : last + 1]
         entries = slice(starts[0], starts[-1])
         return Adjustments(starts - starts[0], self.users[entries], self.values[entries])
+
+    def only(self, kept: np.ndarray) -> "Adjustments":
+        """The entries whose flag is set."""
+        if kept.all():
+            return self
+        return Adjustments(np.append(0, kept.cumsum())[self.starts], self.users[kept], self.values[kept])
+
+    def of_rows(self, rows: np.ndarray) -> "Adjustments":
+        """For these questions, which ascend."""
+        starts, users, values = self.only(np.isin(self.rows, rows))
+        return Adjustments(np.append(starts[rows], len(users)), users, values)
 
 
 class TopK(NamedTuple):

@@ -3,6 +3,7 @@
 from pkgutil import resolve_name
 
 from cqa_runtime.backends.base import Backend
+from cqa_runtime.backends.costs import seconds_per_question
 from cqa_runtime.backends.gpus import gpu_names, require_gpu
 from cqa_runtime.backends.sessions import CPU, CUDA, check_provider
 from cqa_runtime.backends.tensorrt.provenance import check_tensorrt
@@ -12,16 +13,17 @@ from cqa_runtime.support.errors import CqaError, require
 
 BACKENDS = {
     "tensorrt": "cqa_runtime.backends.tensorrt.backend:TensorRtBackend",
-    "cuda": "cqa_runtime.backends.cuda:GraphBackend",
     "torch": "cqa_runtime.backends.pytorch.backend:TorchBackend",
+    "cuda": "cqa_runtime.backends.cuda:GraphBackend",
     "cpu": "cqa_runtime.backends.cpu.backend:CpuBackend",
     "numpy": "cqa_runtime.backends.plain:PlainBackend",
     "onnx": "cqa_runtime.backends.reference:ReferenceBackend",
 }
 # Below this many questions, loading Numba takes longer than it saves.
 _FEW_QUESTIONS = 300
-# From this many (question, user) pairs on, the CPU needs longer than a GPU framework takes to start.
-_MANY_PAIRS = 10**10
+# Two estimates, in seconds: for a GPU framework to start, and for the host to read, tokenise and write a question.
+# However quick its back end, no job goes faster than the host.
+_GPU_START, _HOST_COST = 10, 1e-5
 
 
 def check_installed(name: str) -> None:
@@ -33,6 +35,7 @@ def check_installed(name: str) -> None:
     elif name == "cuda":
         require_gpu()
         check_provider(CUDA)
+        require("gpu", "onnx")
     elif name == "torch":
         require("train", "torch")
     elif name == "onnx":
@@ -48,12 +51,24 @@ def open_backend(model: Model, name: str, threads: int, questions: int | None = 
         except ImportError as error:
             raise CqaError(f"the {name} back end is installed but does not load: {error}") from None
         return backend
-    if questions is not None and questions * len(model.array("bias")) >= _MANY_PAIRS and gpu_names():
-        for name in ("tensorrt", "cuda", "torch"):
-            try:
-                if (backend := open_backend(model, name, threads)).device == "cuda":
-                    return backend
-            except Exception as error:  # Drivers and frameworks each fail in their own way.
-                log.info("Not using %s: %s", name, error)
-    few = questions is not None and questions < _FEW_QUESTIONS
-    return open_backend(model, "numpy" if few else "cpu", threads)
+    if questions is not None and questions < _FEW_QUESTIONS:
+        return open_backend(model, "numpy", threads)
+    cpu = open_backend(model, "cpu", threads)
+    if questions is None or not len(model.array("bias")) or not gpu_names():
+        return cpu
+    return _faster_on_a_gpu(model, threads, questions, seconds_per_question(cpu, model)) or cpu
+
+
+def _faster_on_a_gpu(model: Model, threads: int, questions: int, cpu_cost: float) -> Backend | None:
+    """None is started unless a GPU that took no time at all would repay its start."""
+    if questions * (cpu_cost - _HOST_COST) < _GPU_START:
+        return None
+    for name in ("tensorrt", "torch", "cuda"):
+        try:
+            backend = open_backend(model, name, threads)
+            if backend.device == "cuda" and seconds_per_question(backend, model) < cpu_cost:
+                return backend
+            log.info("Not using %s: it is no faster here than the cpu back end.", name)
+        except Exception as error:  # Drivers and frameworks each fail in their own way.
+            log.info("Not using %s: %s", name, error)
+    return None

@@ -1,45 +1,53 @@
-"""Runs the encoder and the scoring graph in ONNX Runtime, with every array kept on the device."""
+"""Runs the encoder and the scoring step in ONNX Runtime's CUDA provider."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from onnxruntime import OrtValue
 
-from cqa_runtime.backends.device import STEP_OUTPUTS, TILE, DeviceBackend
 from cqa_runtime.backends.sessions import CUDA, open_session
+from cqa_runtime.backends.step_graph import LARGEST_TILE, OUTPUTS, step_graph
+from cqa_runtime.backends.tiled import TiledBackend
 from cqa_runtime.store.model import Model
 
 
-class GraphBackend(DeviceBackend):
+class GraphBackend(TiledBackend):
     """With the CPU provider, this is how the graphs that GPUs run are checked without one."""
 
     name = "cuda"
 
-    def __init__(self, model: Model, threads: int, tile: int = TILE, provider: str = CUDA) -> None:
+    def __init__(
+        self, model: Model, threads: int, tile: int = LARGEST_TILE, provider: str = CUDA, precision: str = "float32"
+    ) -> None:
         self.device = "cuda" if provider == CUDA else "cpu"
+        self.precision = precision
         self._encoder = open_session(model.blob("encoder.onnx"), threads, provider)
-        self._step = open_session(model.blob("scoring.onnx"), threads, provider)
-        super().__init__(model, tile)
+        self._step = open_session(step_graph(model.array("users").shape[1], precision), threads, provider)
+        super().__init__(model, threads, tile)
 
-    def upload(self, array: np.ndarray) -> Any:
-        from onnxruntime import OrtValue
-
+    def upload(self, array: np.ndarray) -> OrtValue:
         return OrtValue.ortvalue_from_numpy(np.ascontiguousarray(array), self.device, 0)
 
-    def download(self, array: Any) -> np.ndarray:
+    def download(self, array: OrtValue) -> np.ndarray:
         return np.array(array.numpy())
 
-    def run_encoder(self, tokens: Any) -> Any:
-        return self._run(self._encoder, {"tokens": tokens}, ["encodings"])[0]
+    def run_encoder(self, tokens: np.ndarray) -> OrtValue:
+        return _run(self._encoder, {"tokens": np.ascontiguousarray(tokens)}, ["encodings"], self.device)[0]
 
-    def run_step(self, inputs: Mapping[str, Any]) -> Sequence[Any]:
-        return self._run(self._step, inputs, STEP_OUTPUTS)
+    def run_step(self, inputs: Mapping[str, Any]) -> Sequence[np.ndarray]:
+        return [self.download(output) for output in _run(self._step, inputs, OUTPUTS, "cpu")]
 
-    def _run(self, session: Any, inputs: Mapping[str, Any], outputs: Sequence[str]) -> Sequence[Any]:
-        binding = session.io_binding()
-        for name, value in inputs.items():
+
+def _run(session: Any, inputs: Mapping[str, Any], outputs: Sequence[str], output_device: str) -> Sequence[OrtValue]:
+    binding = session.io_binding()
+    for name, value in inputs.items():
+        if isinstance(value, np.ndarray):
+            binding.bind_cpu_input(name, value)
+        else:
             binding.bind_ortvalue_input(name, value)
-        for name in outputs:
-            binding.bind_output(name, self.device)
-        session.run_with_iobinding(binding)
-        return binding.get_outputs()
+    for name in outputs:
+        binding.bind_output(name, output_device)
+    binding.synchronize_inputs()
+    session.run_with_iobinding(binding)
+    return binding.get_outputs()

@@ -1,116 +1,152 @@
-"""Drives the scoring step on a device. The torch, CUDA and TensorRT back ends differ only in how they run it."""
+"""Gets an exact top k from a device that lists a few more than k. The torch, CUDA and TensorRT back ends share this.
 
-import threading
+The device says how high anyone whom it left out could score. A question is settled if its k-th score beats that.
+The few that are not get a wider search, and what is left after that, such as a long tie, goes to the CPU's scan.
+"""
+
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cqa_runtime.backends.base import NOBODY, Adjustments, Backend, TopK
+from cqa_runtime.backends.pruning import Limits, typical_encoding
 from cqa_runtime.store.model import Model
 
-# The scoring step keeps this many users per question. A larger k takes more passes.
-KEPT = 128
-MOST_QUESTIONS = 1024
-MOST_ADJUSTMENTS = 1 << 22
-TILE = 1 << 17
-# A few more than k come back, so that a tie at the k-th place seldom needs another pass.
-_SPARE = 8
+# Devices never see minus infinity. Some pad a row with the lowest finite number, which would outrank it.
+EXCLUDED = -1e30
+_LEAST_SCORE = EXCLUDED / 2
+_LEAST_SPARE, _WIDER = 8, 16
+# A batch of this many questions shows how many slots the next is likely to need.
+_TELLING_BATCH = 64
 
-STEP_INPUTS = (
-    "encodings",
-    *("users", "scale", "bias", "first"),
-    *("rows", "adjusted", "values"),
-    *("kept_scores", "kept_users", "places"),
-)
-STEP_OUTPUTS = ("next_scores", "next_users", "top_scores", "top_users")
+
+class Search(NamedTuple):
+    """What a device is asked: for each question, the best `width` users among the first `reach` slots."""
+
+    tokens: np.ndarray
+    adjustments: Adjustments  # All finite, and all of users within the reach.
+    barred: np.ndarray
+    width: int
+    reach: int
+
+
+class Shortlist(NamedTuple):
+    """What a device answers."""
+
+    users: np.ndarray  # [question, width] Anything at all where the score is that of an excluded user.
+    scores: np.ndarray  # [question, width] Falling, with ties in any order.
+    ceilings: np.ndarray  # [question] No one within the reach who is not listed scores more.
+    distances: np.ndarray  # [question] From the centre to the encoding.
+
+
+class _Attempt(NamedTuple):
+    best: TopK
+    reaches: np.ndarray  # [question] How many slots hold everyone who could be in the top k.
+    settled: np.ndarray
 
 
 class DeviceBackend(Backend):
-    """The user matrix is uploaded once, in tiles. Only tokens and adjustments go up with each batch."""
+    """The user matrix is uploaded once, by slot. Only tokens and adjustments go up with each batch."""
 
-    def __init__(self, model: Model, tile: int = TILE) -> None:
-        self._lock = threading.Lock()
-        self._bias = model.array("bias")
-        self._spans = [slice(first, first + tile) for first in range(0, len(self._bias), tile)]
-        self._tiles = [
-            {
-                "users": self._upload_tile(model.array("users")[span], 0),
-                "scale": self._upload_tile(model.array("scale")[span], 0),
-                "first": self.upload(np.array([span.start])),
-            }
-            for span in self._spans
-        ]
-        self._barred: np.ndarray | None = None
+    reaches: list[int]  # Those that a search may have, ascending. The last takes in everyone, and then empty slots.
+    widest: int  # The greatest width that a search may have.
+
+    def __init__(self, model: Model, threads: int) -> None:
+        """`encode` must work by now."""
+        self.concurrency = threads
+        self.vectors, self.scale, self.bias = map(model.array, ("users", "scale", "bias"))
+        self.limits = Limits.of(self.vectors, self.scale, self.bias, typical_encoding(model, self.encode))
+        self.slots = np.argsort(self.limits.users).astype(np.int32)  # [user]
+        self._rising_limits = self.limits.values[::-1].copy()
+        self._usual_reach = len(self.slots)
 
     @abstractmethod
-    def upload(self, array: np.ndarray) -> Any: ...
+    def shortlist(self, search: Search) -> Shortlist: ...
 
     @abstractmethod
-    def download(self, array: Any) -> np.ndarray: ...
+    def most_questions(self, search: Search) -> int:
+        """How many questions of such a search fit on the device at once."""
 
-    @abstractmethod
-    def run_encoder(self, tokens: Any) -> Any: ...
+    def by_slot(self, by_user: np.ndarray, empty: float) -> np.ndarray:
+        arranged = np.full((self.reaches[-1], *by_user.shape[1:]), empty, by_user.dtype)
+        arranged[: len(by_user)] = by_user[self.limits.users]
+        return arranged
 
-    @abstractmethod
-    def run_step(self, inputs: Mapping[str, Any]) -> Sequence[Any]:
-        """STEP_INPUTS to STEP_OUTPUTS, all on the device."""
+    def users_by_slot(self) -> np.ndarray:
+        return self.by_slot(np.arange(len(self.slots), dtype=np.int32), NOBODY)
 
-    def encode(self, tokens: np.ndarray) -> np.ndarray:
-        blocks = np.split(tokens, range(MOST_QUESTIONS, len(tokens), MOST_QUESTIONS))
-        with self._lock:
-            return np.concatenate([self.download(self.run_encoder(self.upload(block))) for block in blocks])
+    def bias_by_slot(self, barred: np.ndarray) -> np.ndarray:
+        return self.by_slot(np.where(barred, np.float32(EXCLUDED), self.bias), EXCLUDED)
 
     def top_k(self, tokens: np.ndarray, adjustments: Adjustments, barred: np.ndarray, k: int) -> TopK:
-        count = len(tokens)
-        if count > MOST_QUESTIONS or (count > 1 and len(adjustments.users) + count * k > MOST_ADJUSTMENTS // 2):
-            halves = (0, count // 2), (count // 2, count)
-            return TopK.joined(self.top_k(tokens[a:b], adjustments.between(a, b), barred, k) for a, b in halves)
-        with self._lock:
-            self._bar(barred)
-            return self._search(self.run_encoder(self.upload(tokens)), adjustments, k)
+        if k > self.widest:
+            return self._scan_on_host(tokens, adjustments, barred, k)
+        spare = max(_LEAST_SPARE, k // 4)
+        best, reaches, settled = self._attempt(Search(tokens, adjustments, barred, k + spare, self._usual_reach), k)
+        if len(tokens) >= _TELLING_BATCH:
+            nearly_all = len(tokens) * 99 // 100
+            self._usual_reach = np.partition(reaches, nearly_all)[nearly_all]
+        if len(rows := np.flatnonzero(~settled)):
+            wider = Search(tokens[rows], adjustments.of_rows(rows), barred, k + _WIDER * spare, reaches[rows].max())
+            (best.users[rows], best.scores[rows]), _, settled = self._attempt(wider, k)
+            rows = rows[~settled]
+        if len(rows):
+            best.users[rows], best.scores[rows] = self._scan_on_host(tokens[rows], adjustments.of_rows(rows), barred, k)
+        return best
 
-    def _upload_tile(self, rows: np.ndarray, fill: float) -> Any:
-        spare = [(0, max(KEPT - len(rows), 0))] + [(0, 0)] * (rows.ndim - 1)
-        return self.upload(np.pad(rows, spare, constant_values=fill))
+    def _attempt(self, wanted: Search, k: int) -> _Attempt:
+        search = self._within_bounds(wanted)
+        shortlist = self._shortlist_in_parts(search)
+        best = _first_k(shortlist, k)
+        kth = best.scores[:, -1]
+        reaches = self._needed_reaches(kth - self.limits.leeways(shortlist.distances), wanted.adjustments)
+        all_listed = (shortlist.ceilings < _LEAST_SCORE) | (search.width == search.reach)
+        return _Attempt(best, reaches, (all_listed | (kth > shortlist.ceilings)) & (reaches <= search.reach))
 
-    def _bar(self, barred: np.ndarray) -> None:
-        if self._barred is None or not np.array_equal(barred, self._barred):
-            bias = np.where(barred, np.float32(-np.inf), self._bias)
-            for tile, span in zip(self._tiles, self._spans, strict=True):
-                tile["bias"] = self._upload_tile(bias[span], -np.inf)
-            self._barred = barred.copy()
+    def _within_bounds(self, search: Search) -> Search:
+        width = min(search.width, self.widest, self.reaches[-1])
+        reach = next(reach for reach in self.reaches if reach >= max(search.reach, width))
+        starts, users, values = search.adjustments.only(self.slots[search.adjustments.users] < reach)
+        return Search(search.tokens, Adjustments(starts, users, values.clip(EXCLUDED)), search.barred, width, reach)
 
-    def _search(self, encodings: Any, adjustments: Adjustments, k: int) -> TopK:
-        """Each pass excludes those found so far. It ends past the k-th score, as devices order ties freely."""
-        count = len(adjustments.starts) - 1
-        scores, users = self._pass(encodings, adjustments, min(k + _SPARE, KEPT))
-        while True:
-            last = scores.min(axis=1)
-            if scores.shape[1] >= k and ((last == -np.inf) | ((scores > last[:, None]).sum(axis=1) >= k)).all():
-                break
-            rows, places = np.nonzero(scores > -np.inf)
-            codes = np.concatenate([rows << 32 | users[rows, places], adjustments.rows << 32 | adjustments.users])
-            values = np.concatenate([np.full(len(rows), -np.inf, np.float32), adjustments.values])
-            more = self._pass(encodings, Adjustments.of(codes, values, count), KEPT)
-            scores, users = np.hstack([scores, more[0]]), np.hstack([users, more[1]])
-        order = np.lexsort((users, -scores))[:, :k]
-        scores, users = np.take_along_axis(scores, order, 1), np.take_along_axis(users, order, 1)
-        return TopK(np.where(scores > -np.inf, users, NOBODY).astype(np.int32), scores)
+    def _shortlist_in_parts(self, search: Search) -> Shortlist:
+        size = max(self.most_questions(search), 1)
+        if len(search.tokens) <= size:
+            return self.shortlist(search)
+        parts = (
+            search._replace(tokens=search.tokens[at : at + size], adjustments=search.adjustments.between(at, at + size))
+            for at in range(0, len(search.tokens), size)
+        )
+        return Shortlist(*map(np.concatenate, zip(*map(self.shortlist, parts), strict=True)))
 
-    def _pass(self, encodings: Any, adjustments: Adjustments, width: int) -> tuple[np.ndarray, np.ndarray]:
-        count = len(adjustments.starts) - 1
-        # One entry for nobody keeps these inputs from being empty.
-        host = {
-            "rows": np.append(adjustments.rows, 0),
-            "adjusted": np.append(adjustments.users, NOBODY).astype(np.int64),
-            "values": np.append(adjustments.values, np.float32(0)),
-            "kept_scores": np.full((count, KEPT), -np.inf, np.float32),
-            "kept_users": np.full((count, KEPT), NOBODY, np.int64),
-            "places": np.arange(width),
-        }
-        inputs = {name: self.upload(array) for name, array in host.items()} | {"encodings": encodings}
-        for tile in self._tiles:
-            inputs["kept_scores"], inputs["kept_users"], scores, users = self.run_step(inputs | tile)
-        return self.download(scores), self.download(users)
+    def _needed_reaches(self, thresholds: np.ndarray, adjustments: Adjustments) -> np.ndarray:
+        """For each question, one past the last slot whose limit, with its bonus, comes up to the threshold."""
+        reaches = len(self.slots) - self._rising_limits.searchsorted(thresholds)
+        if len(adjustments.users):
+            rows, slots = adjustments.rows, self.slots[adjustments.users]
+            raised = self.limits.values[slots] + adjustments.values >= thresholds[rows]
+            np.maximum.at(reaches, rows[raised], slots[raised] + 1)
+        return reaches
+
+    def _scan_on_host(self, tokens: np.ndarray, adjustments: Adjustments, barred: np.ndarray, k: int) -> TopK:
+        return self._host_scanner.top_k(self.encode(tokens), adjustments, barred, k)
+
+    @cached_property
+    def _host_scanner(self) -> Any:
+        from cqa_runtime.backends.cpu.scan import Scanner
+
+        return Scanner(self.vectors, self.scale, self.bias, self.limits)
+
+
+def _first_k(shortlist: Shortlist, k: int) -> TopK:
+    """With ties broken by user, and with NOBODY in the places of the excluded."""
+    users, scores = shortlist.users[:, :k].astype(np.int32), shortlist.scores[:, :k].copy()
+    head = shortlist.scores[:, : k + 1]
+    if len(tied := np.flatnonzero((head[:, 1:] == head[:, :-1]).any(axis=1))):
+        order = np.lexsort((shortlist.users[tied], -shortlist.scores[tied]))
+        users[tied] = np.take_along_axis(shortlist.users[tied], order[:, :k], axis=1)
+    excluded = scores < _LEAST_SCORE
+    users[excluded], scores[excluded] = NOBODY, -np.inf
+    return TopK(users, scores)

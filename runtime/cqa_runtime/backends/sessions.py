@@ -1,8 +1,10 @@
 """Opens ONNX Runtime sessions."""
 
+import sys
+from contextlib import redirect_stdout
 from typing import Any
 
-from cqa_runtime.support.errors import CqaError, require
+from cqa_runtime.support.errors import CqaError, install_hint, require
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 
@@ -12,10 +14,7 @@ def check_provider(provider: str) -> None:
     import onnxruntime
 
     if provider not in onnxruntime.get_available_providers():
-        raise CqaError(
-            f"this ONNX Runtime has no {provider}; run pip uninstall onnxruntime, "
-            'then, in a clone of cqa, pip install ".[gpu]"'
-        )
+        raise CqaError(f"this ONNX Runtime has no {provider}, so uninstall onnxruntime first. {install_hint('gpu')}")
 
 
 def open_session(graph: bytes, threads: int, provider: str = CPU) -> Any:
@@ -26,12 +25,19 @@ def open_session(graph: bytes, threads: int, provider: str = CPU) -> Any:
     options.intra_op_num_threads = threads
     # Idle threads that spin would take the cores from NumPy and from the tokeniser.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if provider == CPU:
+        return onnxruntime.InferenceSession(graph, options, providers=[CPU])
+    failure = f"{provider} is installed but did not start; it needs a GPU, CUDA and cuDNN (see --doctor)"
     # TF32 would make float32 scores differ from the CPU's by more than the tolerance.
-    settings = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"} if provider == CUDA else {}
-    if provider == CUDA:
+    settings = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}
+    # ONNX Runtime prints what it fails to load, and stdout is for results.
+    with redirect_stdout(sys.stderr):
         onnxruntime.preload_dlls()
-    session = onnxruntime.InferenceSession(graph, options, providers=[(provider, settings)])
+        try:
+            session = onnxruntime.InferenceSession(graph, options, [(provider, settings)], enable_fallback=False)
+        except RuntimeError as error:
+            raise CqaError(f"{failure}: {error}") from None
     session.disable_fallback()
     if session.get_providers()[0] != provider:
-        raise CqaError(f"{provider} is installed but did not start; it needs a GPU, CUDA and cuDNN (see --doctor)")
+        raise CqaError(failure)
     return session

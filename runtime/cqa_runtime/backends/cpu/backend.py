@@ -4,7 +4,8 @@ import numpy as np
 
 from cqa_runtime.backends.base import Adjustments, Backend, TopK
 from cqa_runtime.backends.cpu.encoders import BagEncoder, CnnEncoder
-from cqa_runtime.backends.cpu.scan import build_index, scan
+from cqa_runtime.backends.cpu.scan import Scanner
+from cqa_runtime.backends.pruning import Limits, typical_encoding
 from cqa_runtime.store.model import Model
 
 
@@ -15,10 +16,11 @@ class CpuBackend(Backend):
         self.concurrency = threads
         self._encoder = CnnEncoder(model) if model.manifest.encoder == "cnn" else BagEncoder(model)
         users, scale, bias = map(model.array, ("users", "scale", "bias"))
-        self._index = build_index(users, scale, bias, self._encoder.centre())
+        limits = Limits.of(users, scale, bias, typical_encoding(model, self.encode))
+        self._scanner = Scanner(users, scale, bias, limits)
 
     def encode(self, tokens: np.ndarray) -> np.ndarray:
         return self._encoder(tokens)
 
     def top_k(self, tokens: np.ndarray, adjustments: Adjustments, barred: np.ndarray, k: int) -> TopK:
-        return TopK(*scan(self._index, self.encode(tokens), *adjustments, barred, k))
+        return self._scanner.top_k(self.encode(tokens), adjustments, barred, k)

@@ -11,10 +11,6 @@ class BagEncoder:
     def __init__(self, model: Model) -> None:
         self._embedding = model.array("encoder.embedding")
 
-    def centre(self) -> np.ndarray:
-        """Bags of terms point every way."""
-        return np.zeros(self._embedding.shape[1], np.float32)
-
     def __call__(self, tokens: np.ndarray) -> np.ndarray:
         return _encode_bags(tokens, self._embedding)
 
@@ -45,11 +41,6 @@ class CnnEncoder:
             to_panels(padded_dense.reshape(len(dense), -1)),
             np.pad(model.array("encoder.dense.bias"), (0, -len(dense) % PANEL)),
         )
-
-    def centre(self) -> np.ndarray:
-        """Pooled ReLUs are never negative, so encodings cluster. Made-up titles of the commonest words show where."""
-        words = 1 + np.arange(192, dtype=np.int32) % (len(self._embedding) - 1)
-        return self(words.reshape(12, -1).T.copy()).mean(axis=0)
 
     def __call__(self, tokens: np.ndarray) -> np.ndarray:
         return _encode_cnn(tokens, self._embedding, *self._weights, self._dimensions)

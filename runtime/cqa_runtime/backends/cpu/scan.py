@@ -3,15 +3,14 @@
 With q and u the true vectors and q', u' their 8-bit versions,
     |q.u - q'.u'| <= |q - q'| |u'| + |q| |u - u'|,
 so a user whose 8-bit score plus that bound is below the k-th best score so far cannot be in the top k.
-With c a typical encoding, q.u <= c.u + |q - c|. Users are stored by falling limit, bias + scale * c.u + |scale|,
-which is the most they can score at a distance of 1 from c, so the scan can also stop early.
+Users are stored by falling limit (see `pruning.py`), so the scan can also stop early.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cqa_runtime.backends.base import NOBODY
+from cqa_runtime.backends.base import NOBODY, Adjustments, TopK
 from cqa_runtime.backends.cpu.best import keep_best, pack, unpack_score, unpack_user
 from cqa_runtime.backends.cpu.rounding import quantise, starting_sum
 from cqa_runtime.backends.cpu.simd import (
@@ -29,9 +28,8 @@ from cqa_runtime.backends.cpu.simd import (
     to_floats,
 )
 from cqa_runtime.backends.cpu.tiles import PANEL, ROWS, aligned_zeros, dot, load_panel_row, multiply_tile
+from cqa_runtime.backends.pruning import ROUNDING, Limits
 
-# Covers float32 rounding, in the bound and in the exact score, relative to the size of the terms.
-_ROUNDING = 2e-5
 # The 8-bit copies of this many questions stay in the L2 cache while every panel passes them.
 _BLOCK = 1024
 # Questions a tile. AVX2's byte product needs a register of its own, which leaves none for a fourth row of sums.
@@ -48,25 +46,29 @@ class UserIndex(NamedTuple):
     offsets: np.ndarray  # [slot] cancels the midpoint that makes a question's bytes unsigned
     terms: np.ndarray  # [panel, term, slot in panel]: bound = step * product + slope * |q - q'| + ceiling
     limits: np.ndarray  # [panel] the highest limit from this panel on
-    centre: np.ndarray
-    extremes: np.ndarray  # The least and the greatest |scale|.
 
 
-def build_index(vectors: np.ndarray, scale: np.ndarray, bias: np.ndarray, centre: np.ndarray) -> UserIndex:
-    """Any centre of norm up to 1 gives exact results. The nearer the encodings lie to it, the sooner scans stop."""
-    size = np.abs(scale)
-    limits = bias + size + np.float32(2 * _ROUNDING) * (np.abs(bias) + size)
-    if centre.any():
-        limits += scale * np.einsum("ij,j->i", vectors, centre)
-    order = np.argsort(-limits, kind="stable").astype(np.int32)
-    count = -(-len(order) // PANEL)
-    panels = aligned_zeros((count, -(-vectors.shape[1] // 4), PANEL), np.int32)
-    offsets, terms = aligned_zeros((count * PANEL,), np.int32), aligned_zeros((count, 3, PANEL))
-    terms[:, _CEILING] = np.nan  # No comparison passes, so spare slots never survive.
-    extremes = np.array([size.min(initial=1e30), size.max(initial=0)], np.float32)
-    index = UserIndex(vectors, scale, bias, order, panels, offsets, terms, limits[order[::PANEL]], centre, extremes)
-    _fill_index(index)
-    return index
+class Scanner:
+    def __init__(self, vectors: np.ndarray, scale: np.ndarray, bias: np.ndarray, limits: Limits) -> None:
+        self._limits = limits
+        count = -(-len(vectors) // PANEL)
+        panels = aligned_zeros((count, -(-vectors.shape[1] // 4), PANEL), np.int32)
+        offsets, terms = aligned_zeros((count * PANEL,), np.int32), aligned_zeros((count, 3, PANEL))
+        terms[:, _CEILING] = np.nan  # No comparison passes, so spare slots never survive.
+        panel_limits = limits.values[::PANEL].copy()
+        self._index = UserIndex(vectors, scale, bias, limits.users, panels, offsets, terms, panel_limits)
+        _fill_index(self._index)
+
+    def top_k(self, encodings: np.ndarray, adjustments: Adjustments, barred: np.ndarray, k: int) -> TopK:
+        """For encodings whose norm is at most 1."""
+        best = TopK(np.empty((len(encodings), k), np.int32), np.empty((len(encodings), k), np.float32))
+        from_centre = encodings - self._limits.centre
+        leeways = self._limits.leeways(np.sqrt(np.vecdot(from_centre, from_centre)))
+        # A tile runs until its last question is done, so questions that will stop together share one.
+        order = leeways.argsort()
+        for first in range(0, len(order), _BLOCK):
+            _scan_block(self._index, encodings, order[first : first + _BLOCK], leeways, *adjustments, barred, *best)
+        return best
 
 
 @kernel
@@ -83,7 +85,7 @@ def _fill_index(index: UserIndex) -> None:
         scale, bias = index.scale[user], index.bias[user]
         index.terms[panel, _STEP, lane] = scale * step
         index.terms[panel, _SLOPE, lane] = abs(scale) * (1 + error)
-        index.terms[panel, _CEILING, lane] = bias + abs(scale) * error + _ROUNDING * (abs(bias) + abs(scale))
+        index.terms[panel, _CEILING, lane] = bias + abs(scale) * error + ROUNDING * (abs(bias) + abs(scale))
 
 
 @inlined
@@ -113,7 +115,7 @@ def _scan_block(
     users: np.ndarray,
     scores: np.ndarray,
 ) -> None:
-    vectors, scale, bias, order, panels, offsets, terms, limits = index[:8]
+    vectors, scale, bias, order, panels, offsets, terms, limits = index
     count, k = len(block), users.shape[1]
     rounded = np.zeros(panels.shape[1] * 4, np.int8)
     lost = np.empty((1, encodings.shape[1]), np.float32)
@@ -200,36 +202,3 @@ def _holds(ascending: np.ndarray, start: int, end: int, value: int) -> bool:
         middle = (start + end) // 2
         start, end = (middle, end) if ascending[middle] <= value else (start, middle)
     return ascending[start] == value
-
-
-@kernel
-def _leeways(encodings: np.ndarray, centre: np.ndarray, extremes: np.ndarray) -> np.ndarray:
-    """For each encoding, the most that anyone's score can exceed their limit. Near the centre it is negative."""
-    leeways, apart = np.empty(len(encodings), np.float32), np.empty((1, len(centre)), np.float32)
-    for row in range(len(encodings)):
-        for column in range(len(centre)):
-            apart[0, column] = encodings[row, column] - centre[column]
-        excess = np.sqrt(dot(apart, 0, apart, 0)) - 1 + _ROUNDING
-        leeways[row] = excess * extremes[int(excess > 0)]
-    return leeways
-
-
-def scan(
-    index: UserIndex,
-    encodings: np.ndarray,
-    starts: np.ndarray,
-    adjusted: np.ndarray,
-    adjustments: np.ndarray,
-    barred: np.ndarray,
-    k: int,
-) -> tuple[np.ndarray, np.ndarray]:
-    """The k best users of each encoding, whose norm is at most 1, and their scores."""
-    users = np.empty((len(encodings), k), np.int32)
-    scores = np.empty((len(encodings), k), np.float32)
-    leeways = _leeways(encodings, index.centre, index.extremes)
-    # A tile runs until its last question is done, so questions that will stop together share one.
-    order = leeways.argsort()
-    for first in range(0, len(order), _BLOCK):
-        block = order[first : first + _BLOCK]
-        _scan_block(index, encodings, block, leeways, starts, adjusted, adjustments, barred, users, scores)
-    return users, scores

@@ -13,6 +13,8 @@ from numba import types
 from numba.core import cgutils, codegen
 from numba.extending import models, register_model
 
+from cqa_runtime.support.compiling import cached_njit
+
 # Numba's type stubs describe neither its settings nor how intrinsics are called.
 _numba: Any = numba
 config, njit, intrinsic = _numba.config, _numba.njit, _numba.extending.intrinsic
@@ -26,7 +28,7 @@ UNSIGNED_MIDPOINT = 128 if HAS_VNNI else 64
 # They wrap on the way, and are right if their final values fit.
 SHORT_SUMS = "+avx2" in FEATURES and not HAS_VNNI
 
-kernel = njit(cache=True, nogil=True, error_model="numpy")
+kernel = cached_njit(nogil=True, error_model="numpy")
 inlined = njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 _I32 = ir.IntType(32)

@@ -1,4 +1,4 @@
-"""Runs the encoder and the scoring graph as TensorRT engines."""
+"""Runs the encoder and the scoring step as TensorRT engines."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,24 +6,34 @@ from typing import Any
 import cupy
 import numpy as np
 
-from cqa_runtime.backends.device import STEP_OUTPUTS, TILE, DeviceBackend
+from cqa_runtime.backends.step_graph import OUTPUTS
+from cqa_runtime.backends.tensorrt.building import build_step
 from cqa_runtime.backends.tensorrt.engine import Engine
-from cqa_runtime.backends.tensorrt.provenance import GRAPHS, check_engines
+from cqa_runtime.backends.tensorrt.provenance import check_engines, has_current_step
+from cqa_runtime.backends.tiled import TiledBackend
 from cqa_runtime.store.model import Model
+from cqa_runtime.support.console import log
 
 
-class TensorRtBackend(DeviceBackend):
+class TensorRtBackend(TiledBackend):
     name = "tensorrt"
     device = "cuda"
 
-    def __init__(self, model: Model, threads: int, tile: int = TILE) -> None:
+    def __init__(self, model: Model, threads: int) -> None:
         check_engines(model)
         self.precision = model["engines.json"]["precision"]
+        if has_current_step(model):
+            step = model.blob("scoring.engine")
+        else:
+            log.info("Building the scoring engine, as the model's is another version's. cqa-export --trt stores it.")
+            step = build_step(model.array("users").shape[1], self.precision)
         self._stream = cupy.cuda.Stream()
-        self._encoder, self._step = (Engine(model.blob(f"{graph}.engine"), f"{graph}.engine") for graph in GRAPHS)
-        super().__init__(model, tile)
+        self._encoder = Engine(model.blob("encoder.engine"), "encoder.engine")
+        self._step = Engine(step, "scoring.engine")
+        super().__init__(model, threads)
 
-    def upload(self, array: np.ndarray) -> Any:
+    def upload(self, array: Any) -> Any:
+        """An array that is on the device already stays where it is."""
         with self._stream:
             return cupy.asarray(array, order="C")
 
@@ -31,10 +41,13 @@ class TensorRtBackend(DeviceBackend):
         with self._stream:
             return cupy.asnumpy(array)
 
-    def run_encoder(self, tokens: Any) -> Any:
-        with self._stream:
-            return self._encoder.run({"tokens": tokens}, ["encodings"])[0]
+    def run_encoder(self, tokens: np.ndarray) -> Any:
+        return self._run(self._encoder, {"tokens": tokens}, ["encodings"])[0]
 
-    def run_step(self, inputs: Mapping[str, Any]) -> Sequence[Any]:
+    def run_step(self, inputs: Mapping[str, Any]) -> Sequence[np.ndarray]:
+        return [self.download(output) for output in self._run(self._step, inputs, OUTPUTS)]
+
+    def _run(self, engine: Engine, inputs: Mapping[str, Any], outputs: Sequence[str]) -> list[Any]:
+        on_device = {name: self.upload(array) for name, array in inputs.items()}
         with self._stream:
-            return self._step.run(inputs, STEP_OUTPUTS)
+            return engine.run(on_device, outputs)

@@ -3,16 +3,15 @@
 from xxhash import xxh3_64_hexdigest
 
 from cqa_runtime.backends.gpus import require_gpu
+from cqa_runtime.backends.step_graph import step_text
 from cqa_runtime.store.model import Model
 from cqa_runtime.support.errors import CqaError, require
-
-GRAPHS = ("encoder", "scoring")
 
 
 def check_tensorrt() -> None:
     """Name everything that is missing, not only the first thing."""
     problems = []
-    for check in (require_gpu, lambda: require("tensorrt", "tensorrt", "cupy")):
+    for check in (require_gpu, lambda: require("tensorrt", "tensorrt", "cupy", "onnx")):
         try:
             check()
         except CqaError as error:
@@ -21,16 +20,35 @@ def check_tensorrt() -> None:
         raise CqaError("; and ".join(problems))
 
 
-def provenance(model: Model) -> dict[str, str]:
+def provenance(model: Model, precision: str) -> dict[str, str]:
+    """What engines built here and now are for."""
     import tensorrt as trt
 
-    graphs = "-".join(xxh3_64_hexdigest(model[f"{graph}.onnx"]) for graph in GRAPHS)
-    return {"gpu": require_gpu(), "tensorrt": trt.__version__, "graphs": graphs}
+    graphs = model.blob("encoder.onnx"), step_text(model.array("users").shape[1], precision).encode()
+    hashes = "-".join(map(xxh3_64_hexdigest, graphs))
+    return {"gpu": require_gpu(), "tensorrt": trt.__version__, "graphs": hashes, "precision": precision}
 
 
 def check_engines(model: Model) -> None:
+    """Raise unless the encoder's engine serves. The step's can be built again without the run."""
     if "engines.json" not in model:
         raise CqaError("this model has no TensorRT engines; run cqa-export --trt on this machine")
-    for fact, here in provenance(model).items():
-        if (built := model["engines.json"].get(fact)) != here:
-            raise CqaError(f"the engines were built for {fact} {built}, and this is {here}; run cqa-export --trt again")
+    built, here = _built_and_here(model)
+    for fact in ("gpu", "tensorrt", "encoder"):
+        if built[fact] != here[fact]:
+            raise CqaError(
+                f"the engines were built for {fact} {built[fact]}, and this is {here[fact]}; run cqa-export --trt again"
+            )
+
+
+def has_current_step(model: Model) -> bool:
+    built, here = _built_and_here(model)
+    return built["step"] == here["step"]
+
+
+def _built_and_here(model: Model) -> list[dict[str, str]]:
+    built = model["engines.json"]
+    return [
+        facts | dict(zip(("encoder", "step"), facts["graphs"].split("-"), strict=True))
+        for facts in (built, provenance(model, built["precision"]))
+    ]

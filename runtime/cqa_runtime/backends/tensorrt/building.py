@@ -5,21 +5,27 @@ from collections.abc import Mapping
 import onnx
 import tensorrt as trt
 
-from cqa_runtime.backends.device import KEPT, MOST_ADJUSTMENTS, MOST_QUESTIONS, TILE
+from cqa_runtime.backends.step_graph import LARGEST_TILE, MOST_ADJUSTMENTS, MOST_QUESTIONS, SMALLEST_TILE, step_graph
 from cqa_runtime.support.errors import CqaError
 
-Range = tuple[int, int, int]
+Range = tuple[int, int, int]  # The least, usual and greatest size of a dynamic axis.
+
+_BATCH = (1, MOST_QUESTIONS, MOST_QUESTIONS)
 
 
-def axis_ranges(max_length: int, users: int) -> dict[str, Range]:
-    """The least, usual and greatest size of each dynamic axis. No range depends on how many users there may be."""
-    return {
-        "batch": (1, MOST_QUESTIONS, MOST_QUESTIONS),
-        "length": (1, max_length, max_length),
-        "tile": (KEPT, min(max(users, KEPT), TILE), TILE),
+def build_encoder(graph: bytes, longest: int) -> bytes:
+    """For questions of up to `longest` tokens."""
+    return build_engine(graph, "the encoder", {"batch": _BATCH, "length": (1, longest, longest)})
+
+
+def build_step(size: int, precision: str) -> bytes:
+    """For any number of users whose vectors have this size."""
+    ranges = {
+        "batch": _BATCH,
+        "tile": (SMALLEST_TILE, LARGEST_TILE, LARGEST_TILE),
         "entries": (1, MOST_QUESTIONS, MOST_ADJUSTMENTS),
-        "width": (1, 18, KEPT),
     }
+    return build_engine(step_graph(size, precision), "the scoring step", ranges)
 
 
 def build_engine(graph: bytes, name: str, ranges: Mapping[str, Range]) -> bytes:
@@ -46,7 +52,7 @@ def build_engine(graph: bytes, name: str, ranges: Mapping[str, Range]) -> bytes:
         axes = tensor.type.tensor_type.shape.dim
         if any(axis.dim_param for axis in axes):
             sizes = [ranges[axis.dim_param] if axis.dim_param else (axis.dim_value,) * 3 for axis in axes]
-            least, usual, most = (trt.Dims([size[which] for size in sizes]) for which in range(3))
+            least, usual, most = (trt.Dims(list(shape)) for shape in zip(*sizes, strict=True))
             try:
                 profile.set_shape(tensor.name, least, usual, most)
             except (ValueError, RuntimeError) as error:
