@@ -113,10 +113,14 @@ def test_a_step_reads_nothing_back_from_the_device(method, history, tmp_path, mo
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("method", ROUTERS)
 def test_a_run_trained_on_a_gpu_exports_on_the_cpu(method, history, tmp_path):
-    settings = {} if method == "router" else QUICK | {"word_vectors": "random", "user_vectors": "random"}
+    """A GPU draws other random numbers, so what is asserted must hold for any seed. Export checks the rankings."""
+    settings = {} if method == "router" else SMALL_CNN | {"word_vectors": "random", "user_vectors": "random"}
     train([write_lines(tmp_path / "t.jsonl", history)], method, tmp_path / "run", device="cuda", settings=settings)
-    export(tmp_path / "run", tmp_path / "model")
-    assert Router(tmp_path / "model", "cpu").route("kimchi brine", 1).experts[0].user in ("brinemind", "kojikid")
+    model = export(tmp_path / "run", tmp_path / "model")
+    if method == "router":
+        assert Router(model, "cpu").route("kimchi brine", 1).experts[0].user in ("brinemind", "kojikid")
+    else:  # Of dev's pairs of answerers, an untrained network orders about half rightly.
+        assert model.manifest.training["dev_score"] > 0.65
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
