@@ -96,7 +96,7 @@ class Splits:
 
 
 def _user_scores(run, threads):
-    columns = {user: column for column, user in enumerate(run["user_ids.json"])}
+    columns = {user: column for column, user in enumerate(run.users.ids)}
     with torch.no_grad():
         scores = q_user_cnn.reference(run, run, threads)
     return [

@@ -30,11 +30,11 @@ def peak(kind):
 
 def measure(router, questions, peaks):
     batch = router.batcher.batch(list(read_threads([questions]))[:_QUESTIONS])
-    weights = router.model.arrays("encoder.")
+    weights = router.model.encoder
     per_word = sum(array.size for name, array in weights.items() if name.startswith("filters") and array.ndim == 3)
     encoding = fastest(lambda: router.backend.encode(batch.tokens), 5)
-    encodings, users = router.backend.encode(batch.tokens), router.model.array("users")
-    formula = users, router.model.array("scale"), router.model.array("bias")
+    encodings, users = router.backend.encode(batch.tokens), router.model.users.vectors
+    formula = users, router.model.users.scale, router.model.users.bias
     uncentred = Scanner(*formula, Limits.of(*formula, np.zeros_like(users[0])))
     scanning = fastest(lambda: uncentred.top_k(encodings, batch.adjustments, np.zeros(len(users), bool), 10), 5)
     work = {

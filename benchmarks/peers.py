@@ -138,7 +138,7 @@ def faiss_router(model):
 
     router = Router(model, "onnx")
     router.second_stage = CompiledSecondStage(router.model)
-    users, scale, bias = map(router.model.array, ("users", "scale", "bias"))
+    users, scale, bias = router.model.users.vectors, router.model.users.scale, router.model.users.bias
     index = faiss.IndexFlatIP(users.shape[1] + 1)
     index.add(np.hstack([users * scale[:, None], bias[:, None]]))
 

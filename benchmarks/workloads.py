@@ -1,13 +1,14 @@
 """Models and question files for the speed benchmarks, made from real data and kept in the work folder."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 
 from benchmarks.common import command, run
 from cqa_runtime.formats.threads import read_threads
 from cqa_runtime.store import folder
-from cqa_runtime.store.model import array_parts
+from cqa_runtime.store.model import UserMatrix
 from cqa_runtime.text.tokeniser import question_words
 
 PAPER_WORDS, PAPER_USERS = 164_217, 94_399
@@ -57,17 +58,17 @@ class Workloads:
         """Physics's trained Q-USER-CNN, grown to the paper's vocabulary and users."""
 
         def grow():
-            from cqa_export.graphs import encoder_graph
+            from cqa_export.exporting import with_graph
 
             model, random = folder.load(self.trained("physics", "q-user-cnn")), np.random.default_rng(0)
             real = (word for thread in self.threads("onstartups") for word in question_words(thread))
-            words = list(dict.fromkeys([*model["vocabulary.json"], *real, *map("w{}".format, range(PAPER_WORDS))]))[
+            words = list(dict.fromkeys([*model.vocabulary, *real, *map("w{}".format, range(PAPER_WORDS))]))[
                 :PAPER_WORDS
             ]
-            table = model.array("encoder.embedding.weight")
+            table = model.encoder["embedding.weight"]
             table = np.concatenate([table, table[random.integers(2, len(table), PAPER_WORDS - len(table))]])
-            model = model.changed({"vocabulary.json": words, "encoder.embedding.weight.npy": table})
-            return _with_users(model, users, random_users).changed({"encoder.onnx": encoder_graph(model)})
+            model = replace(model, vocabulary=words, encoder=model.encoder | {"embedding.weight": table})
+            return with_graph(_with_users(model, users, random_users))
 
         return self._kept(f"paper-{users}{'-random' * random_users}", grow)
 
@@ -90,17 +91,19 @@ def _with_users(model, count, random_users):
 
     Random users have random directions and all the same scale and bias, which leaves nothing to prune.
     """
-    random, real = np.random.default_rng(0), len(model["user_ids.json"])
+    random, real = np.random.default_rng(0), len(model.users.ids)
     rows = np.concatenate([np.arange(real), random.integers(real, size=count - real)])
-    vectors = random.standard_normal((count, model.array("users").shape[1]), np.float32)
-    scale, bias = model.array("scale")[rows], model.array("bias")[rows]
+    vectors = random.standard_normal((count, model.users.vectors.shape[1]), np.float32)
+    scale, bias = model.users.scale[rows], model.users.bias[rows]
     if random_users:
         scale[:], bias[:] = scale.max(), 0
     else:
-        vectors = model.array("users")[rows] + vectors * np.float32(0.3 / np.sqrt(vectors.shape[1]))
+        vectors = model.users.vectors[rows] + vectors * np.float32(0.3 / np.sqrt(vectors.shape[1]))
         bias = bias + random.standard_normal(count, np.float32) * np.float32(0.1 * bias.std())
-    arrays = {"users": vectors / np.linalg.norm(vectors, axis=1, keepdims=True), "scale": scale, "bias": bias}
-    if model.manifest.shortlist:
-        arrays |= {name: model.array(name)[rows] for name in ("people.hidden", "people.volumes")}
-        arrays["people.slots"] = np.concatenate([model.array("people.slots"), np.arange(real, count, dtype=np.int32)])
-    return model.changed(array_parts(arrays) | {"user_ids.json": [f"u{row:07}" for row in range(count)]})
+    ids, vectors = [f"u{row:07}" for row in range(count)], vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    model = replace(model, users=UserMatrix(ids=ids, vectors=vectors, scale=scale, bias=bias))
+    if not model.manifest.shortlist:
+        return model
+    state = model.state
+    slots = np.concatenate([state.slots, np.arange(real, count, dtype=np.int32)])
+    return replace(model, state=replace(state, hidden=state.hidden[rows], volumes=state.volumes[rows], slots=slots))

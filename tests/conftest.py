@@ -6,12 +6,11 @@ import torch
 from filelock import FileLock
 from hypothesis import settings
 
-from cqa_export.exporting import export
-from cqa_export.graphs import encoder_graph
+from cqa_export.exporting import export, with_graph
 from cqa_runtime.store import folder
 from cqa_train.training import train
 from examples.community import make_threads
-from support import SMALL_CNN, random_model, write_lines
+from support import SMALL_CNN, crowd_threads, random_model, write_lines
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -66,6 +65,17 @@ def cnn_home(built_once):
     return built_once("cnn", _trained("q-user-cnn", SMALL_CNN))
 
 
+@pytest.fixture(scope="session")
+def crowd_home(built_once):
+    """As router_home, for a noisy community with more people than the shortlist."""
+
+    def build(place):
+        train([write_lines(place / "threads.jsonl", crowd_threads()[:2400])], out=place / "run")
+        export(place / "run", place / "model")
+
+    return built_once("crowd", build)
+
+
 @pytest.fixture
 def model(router_home, tmp_path):
     """A router's model folder that a test may change."""
@@ -75,9 +85,7 @@ def model(router_home, tmp_path):
 @pytest.fixture(scope="session")
 def formula_model(built_once):
     def build(place):
-        made = random_model()
-        graphs = {"encoder.onnx": encoder_graph(made), "half_encoder.onnx": encoder_graph(made, "float16")}
         with folder.locked(place / "model") as path:
-            folder.save(made.changed(graphs), path)
+            folder.save(with_graph(random_model()), path)
 
     return folder.load(built_once("formula", build) / "model")

@@ -3,15 +3,18 @@
 import json
 import subprocess
 import sys
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
 
 from cqa_runtime.store.history import History
-from cqa_runtime.store.model import Manifest, Model, array_parts
+from cqa_runtime.store.manifest import Manifest
+from cqa_runtime.store.model import ExpertModel, UserMatrix
 
 SMALL_CNN = {"filters": 20, "word_dimensions": 16, "dimensions": 24, "learning_rate": 3e-3, "walks": 3}
 SMALL_CNN |= {"epochs": 15, "patience": 15, "batch_size": 16}
+QUICK_ROUTER = {"epochs": 1}
 PLANTED = {
     "Why does my sourdough loaf stay flat?": "ryeowl",
     "What makes a mozzarella go rubbery?": "curdnerd",
@@ -53,6 +56,12 @@ def snapshot(folder):
     return {file.name: file.read_bytes() for file in folder.iterdir() if not file.name.startswith(".")}
 
 
+def traces(folder, *texts):
+    """Those of the texts that are anywhere in the folder."""
+    content = b"".join(file.read_bytes() for file in folder.iterdir())
+    return [text for text in texts if text.encode() in content]
+
+
 def users_of(routing):
     return [expert.user for expert in routing.experts]
 
@@ -66,45 +75,64 @@ def random_model(users=700, size=22, seed=0):
 
     vectors, embedding = normal(users, size), normal(60, 9)
     embedding[0] = 0
-    arrays = {
-        "users": vectors / np.linalg.norm(vectors, axis=1, keepdims=True),
-        "scale": 3 * normal(users),
-        "bias": normal(users),
-        "encoder.embedding.weight": embedding,
-        "encoder.dense.weight": normal(size, 2 * 53) / 10,
-        "encoder.dense.bias": normal(size),
-    }
+    matrix = UserMatrix(
+        ids=[f"u{number:05}" for number in range(users)],
+        vectors=vectors / np.linalg.norm(vectors, axis=1, keepdims=True),
+        scale=3 * normal(users),
+        bias=normal(users),
+    )
+    encoder = {"embedding.weight": embedding, "dense.weight": normal(size, 2 * 53) / 10, "dense.bias": normal(size)}
     for index, region in enumerate((2, 5)):
-        arrays |= {
-            f"encoder.filters.{index}.weight": normal(53, 9, region) / 3,
-            f"encoder.filters.{index}.bias": normal(53),
-        }
-    parts = {
-        "vocabulary.json": ["<pad>", "<unknown>", *(f"w{number}" for number in range(2, 60))],
-        "user_ids.json": [f"u{number:05}" for number in range(users)],
-    }
+        encoder |= {f"filters.{index}.weight": normal(53, 9, region) / 3, f"filters.{index}.bias": normal(53)}
+    vocabulary = ["<pad>", "<unknown>", *(f"w{number}" for number in range(2, 60))]
     manifest = Manifest(
         format="cqa-model", method="q-user-cnn", encoder="cnn", settings={"regions": [2, 5], "max_tokens": 50}
     )
-    return Model(manifest, array_parts(arrays) | parts).with_history(History())
+    return ExpertModel(manifest=manifest, vocabulary=vocabulary, history=History(), encoder=encoder, users=matrix)
 
 
 def encode_by_hand(model, words):
     """The paper's encoder for one question, in float64 and with no tricks."""
-    rows = {word: row for row, word in enumerate(model["vocabulary.json"])}
+    rows = {word: row for row, word in enumerate(model.vocabulary)}
     tokens = [rows.get(word, 1) for word in words[:50]]
-    vectors = model.array("encoder.embedding.weight")[tokens + [0] * (5 - len(tokens))].astype(float)
+    vectors = model.encoder["embedding.weight"][tokens + [0] * (5 - len(tokens))].astype(float)
     pooled = []
     for index, region in enumerate((2, 5)):
-        weight, bias = (model.array(f"encoder.filters.{index}.{name}") for name in ("weight", "bias"))
+        weight, bias = (model.encoder[f"filters.{index}.{name}"] for name in ("weight", "bias"))
         windows = [np.einsum("fdr,rd->f", weight, vectors[at : at + region]) for at in range(len(vectors) - region + 1)]
         pooled.append(np.maximum(np.array(windows) + bias, 0).max(axis=0))
-    encoding = model.array("encoder.dense.weight") @ np.concatenate(pooled) + model.array("encoder.dense.bias")
+    encoding = model.encoder["dense.weight"] @ np.concatenate(pooled) + model.encoder["dense.bias"]
     return encoding / np.linalg.norm(encoding)
 
 
 def scores_by_hand(model, title):
-    return model.array("scale") * (model.array("users") @ encode_by_hand(model, title.split())) + model.array("bias")
+    return model.users.scale * (model.users.vectors @ encode_by_hand(model, title.split())) + model.users.bias
+
+
+def crowd_threads(count=3000, people=240, topics=8):
+    """Each person has a topic and a time of day. Most answers come from those who match both, the rest from anyone.
+
+    Nothing untrained reads the time of day, and half of each title's words are noise.
+    """
+    random, threads = np.random.default_rng(0), []
+    topic_of, shift_of, keenness = (
+        np.arange(people) % topics,
+        random.integers(4, size=people),
+        random.gamma(2, size=people),
+    )
+    for number in range(count):
+        topic, hour = random.integers(topics), int(random.integers(24))
+        words = [f"t{topic}w{word}" for word in random.integers(12, size=3)] + [
+            f"n{w}" for w in random.integers(60, size=3)
+        ]
+        chances = keenness * (0.004 + (topic_of == topic) * (0.05 + (shift_of == hour // 6)))
+        created = datetime(2024, 1, 1, hour, 30) + timedelta(days=number // 30)
+        user = f"p{random.choice(people, p=chances / chances.sum())}"
+        answers = [{"user": user, "created": (created + timedelta(minutes=20)).isoformat()}]
+        threads.append(
+            {"id": str(number), "title": " ".join(words), "created": created.isoformat(), "answers": answers}
+        )
+    return threads
 
 
 def random_titles(count, seed=1):

@@ -12,19 +12,19 @@ from torch.export import Dim
 from cqa_runtime.answers.inputs import InputBuilder
 from cqa_runtime.networks.encoders import load_encoder
 from cqa_runtime.posts.threads import Answer, Thread
-from cqa_runtime.store.model import Model
+from cqa_runtime.store.model import AnswerModel, ExpertModel
 from cqa_train.methods import load_method
 
 OPSET = 18
 
 
-def encoder_graph(model: Model, precision: str = "float32") -> bytes:
+def encoder_graph(model: ExpertModel, precision: str = "float32") -> bytes:
     encoder = load_encoder(model).to(getattr(torch, precision))
     tokens = {"tokens": torch.ones(3, 9, dtype=torch.int32)}
     return _trace(encoder, tokens, {"tokens": ["batch", "length"]}, ["encodings"])
 
 
-def ranker_graph(run: Model) -> bytes:
+def ranker_graph(run: AnswerModel) -> bytes:
     answers = [Answer(user=None, text="one two three four five six seven")] * 3
     inputs = InputBuilder(run)([Thread(title="one two three four five six seven eight", answers=answers)] * 2)
     axes = {

@@ -18,14 +18,13 @@ from cqa_train.methods import load_method
 TOLERANCES = {"float32": 1e-4, "float16": 2e-2}
 TOP = 10
 _PAST_QUESTIONS = 100
-# Two people who tie for a shortlist's last place may each be re-ranked into the top ten by one side only.
-_SHORTLIST_TIES = 0.03
+_LONE_QUESTIONS = 4
 
 
 def trial_questions(model: Model) -> list[Thread]:
     """Past titles, and the shapes that go wrong: empty, short, unknown and long."""
-    past = model.history.in_order()
-    past = past[:: max(1, len(past) // _PAST_QUESTIONS)]
+    rows = np.flatnonzero(~model.history.threads.deleted)
+    past = model.history.records(rows[:: max(1, len(rows) // _PAST_QUESTIONS)])
     questions = [Thread(title=t.title or "", tags=t.tags, asker=t.asker, created=t.created) for t in past]
     everything = " ".join(question.title or "" for question in questions)
     odd = ["", " ".join(everything.split()[:1]), "qzxv wvkq"]
@@ -46,20 +45,31 @@ def check_router(run: Model, model: Model) -> None:
 
 def check_rankings(router: Router, questions: Sequence[Thread], expected: np.ndarray, what: str, truth: str) -> None:
     """`expected` is [question, user]. Some questions go alone, at other sizes than the batch's."""
-    groups = [*([question] for question in questions[:4]), questions[4:]]
+    groups = [*([question] for question in questions[:_LONE_QUESTIONS]), questions[_LONE_QUESTIONS:]]
     k = min(TOP, router.model.manifest.shortlist or TOP)
     found = TopK.joined(router.rank(router.batcher.batch(group), k) for group in groups if group)
     best = -np.sort(-expected, axis=1)[:, : found.users.shape[1]]
     theirs = np.where(found.users == NOBODY, -np.inf, np.take_along_axis(expected, found.users, axis=1))
     tolerance = TOLERANCES[router.backend.precision]
-    agree = (
-        np.isclose(found.scores, best, tolerance, tolerance) & np.isclose(found.scores, theirs, tolerance, tolerance)
-    ).all(axis=1)
-    allowed = _SHORTLIST_TIES * len(questions) if 0 < router.model.manifest.shortlist < len(router.users) else 0
-    if (~agree).sum() > allowed or np.isnan(found.scores).any():
+    has_their_scores = np.isclose(found.scores, theirs, tolerance, tolerance)
+    agree = (has_their_scores & np.isclose(found.scores, best, tolerance, tolerance)).all(axis=1)
+    # Each side may shortlist another of those who tie. All others must still have the same scores.
+    is_unlisted = np.isneginf(theirs) & np.isfinite(found.scores)
+    agree |= _ties_at_shortlist(router, questions, tolerance) & (has_their_scores | is_unlisted).all(axis=1)
+    if not agree.all():
         raise CqaError(
             f"{what} and {truth} differ on {(~agree).sum()} of {len(questions)} questions, so it was not published"
         )
+
+
+def _ties_at_shortlist(router: Router, questions: Sequence[Thread], tolerance: float) -> np.ndarray:
+    """For each question, whether the last person on its shortlist is level with the first one off it."""
+    size = router.model.manifest.shortlist
+    if not 0 < size < len(router.users):
+        return np.zeros(len(questions), bool)
+    batch = router.batcher.batch(questions)
+    scores = router.backend.top_k(batch.tokens, batch.adjustments, router.nobody_barred, size + 1).scores
+    return np.isclose(scores[:, size - 1], scores[:, size], tolerance, tolerance)
 
 
 def check_ranker(run: Model, model: Model) -> None:
@@ -72,7 +82,7 @@ def check_ranker(run: Model, model: Model) -> None:
         for row, q in enumerate(questions)
     ]
     ranker, tolerance = AnswerRanker(model), TOLERANCES["float32"]
-    results = [*map(ranker.rank, threads[:4]), *ranker.rank_many(threads[4:])]
+    results = [*map(ranker.rank, threads[:_LONE_QUESTIONS]), *ranker.rank_many(threads[_LONE_QUESTIONS:])]
     for result, expected in zip(results, answer_scores(run, threads), strict=True):
         if not np.allclose(
             [answer.score for answer in sorted(result.answers, key=lambda a: a.id)], expected, tolerance, tolerance

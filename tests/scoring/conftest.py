@@ -44,8 +44,8 @@ VARIANTS = {
 def crowd(formula_model):
     """Enough people for several tiles, and with biases so spread that most can be pruned."""
     many = random_model(users=9000)
-    people = {"users": many.array("users"), "scale": many.array("scale") / 3, "bias": 2 * many.array("bias")}
-    return formula_model.changed(array_parts(people) | {"user_ids.json": many["user_ids.json"]})
+    people = {"users": many.users.vectors, "scale": many.users.scale / 3, "bias": 2 * many.users.bias}
+    return formula_model.changed(array_parts(people) | {"user_ids.json": many.users.ids})
 
 
 @pytest.fixture(params=[*BACKENDS, *VARIANTS])

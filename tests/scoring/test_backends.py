@@ -53,7 +53,7 @@ def test_exclusions_apply_before_the_top_k(open_router, formula_model):
 
 
 def test_fewer_eligible_than_k(open_router, formula_model):
-    everyone = formula_model["user_ids.json"]
+    everyone = formula_model.users.ids
     questions = [
         {"title": "w3", "candidates": ["u00007", "u00650", "u00008", "nobody"], "asker": "u00008"},
         {"title": "w3", "candidates": []},
@@ -108,7 +108,7 @@ def test_pruning_misses_no_one(open_router, crowd):
     changes[3, order[3, 4:]] = -np.inf
     changes[4:20, random.integers(9000, size=50)] = random.normal(0, 4, (16, 50))
     check(changes, nobody)
-    check(changes, crowd.array("bias") > -1)
+    check(changes, crowd.users.bias > -1)
 
 
 def test_a_tie_among_thousands(open_router, crowd):

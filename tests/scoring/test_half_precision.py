@@ -41,7 +41,7 @@ def test_cnn(formula_model):
 
 def test_router(router_home, later):
     model = folder.load(router_home / "model")
-    everything = " ".join(model["vocabulary.json"])
+    everything = " ".join(model.vocabulary)
     assert_close(in_half(model, encoder_graph(model, "float16")), Router(model, "cpu"), ["", "zzz", everything, *later])
 
 

@@ -134,7 +134,7 @@ def test_the_compiled_second_stage_equals_the_plain_one_among_many_people(histor
         thread["answers"] += [{"user": f"p{number}"} for number in random.zipf(1.2, 3) % 700]
     corpus = Corpus.read([write_lines(tmp_path / "t.jsonl", history)])
     model = deploy(fit_run(corpus, "router", {"epochs": 2}))
-    assert len(model["user_ids.json"]) > 300
+    assert len(model.users.ids) > 300
     compiled, plain = (list(Router(model, name).route_many(later, 80)) for name in ("cpu", "numpy"))
     for ours, reference in zip(compiled, plain, strict=True):
         assert [e.score for e in ours.experts] == pytest.approx([e.score for e in reference.experts], abs=1e-4)

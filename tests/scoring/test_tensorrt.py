@@ -201,8 +201,8 @@ def test_engines_are_built_checked_used_and_kept_through_updates(trt, router_hom
 
     stale = {
         "encoder": model.changed({"encoder.onnx": b"another graph"}),
-        "tensorrt": model.changed({"engines.json": model["engines.json"] | {"tensorrt": "10.0"}}),
-        "gpu": model.changed({"engines.json": model["engines.json"] | {"gpu": "Another GPU"}}),
+        "tensorrt": model.changed({"engines.json": model.engines.built_for | {"tensorrt": "10.0"}}),
+        "gpu": model.changed({"engines.json": model.engines.built_for | {"gpu": "Another GPU"}}),
     }
     for fact, changed in stale.items():
         with pytest.raises(CqaError, match=f"built for {fact}"):
@@ -211,8 +211,8 @@ def test_engines_are_built_checked_used_and_kept_through_updates(trt, router_hom
 
 def test_a_step_engine_of_an_earlier_version_is_built_again(trt, formula_model):
     model = with_engines(formula_model, "float32")
-    encoder_hash = model["engines.json"]["graphs"].partition("-")[0]
-    built_for = model["engines.json"] | {"graphs": f"{encoder_hash}-0123456789abcdef"}
+    encoder_hash = model.engines.built_for["graphs"].partition("-")[0]
+    built_for = model.engines.built_for | {"graphs": f"{encoder_hash}-0123456789abcdef"}
     earlier = model.changed({"scoring.engine": b"takes other inputs", "engines.json": built_for})
     assert users_of(Router(earlier, "tensorrt").route("w3 w4")) == users_of(Router(model, "numpy").route("w3 w4"))
 

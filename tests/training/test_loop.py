@@ -10,6 +10,7 @@ import torch
 from cqa_export.exporting import export
 from cqa_runtime import CqaError, Router
 from cqa_runtime.store import folder
+from cqa_runtime.store.parts import named_parts
 from cqa_train import loop
 from cqa_train.corpus import Corpus
 from cqa_train.methods import ANSWER_RANKERS, ROUTERS
@@ -157,6 +158,6 @@ def test_two_processes_learn_what_one_does(method, settings, history, tmp_path):
         executable("cqa-train"),
     ]
     assert json.loads(cli("torchrun", *launch, *options, "--out", tmp_path / "two").stdout)["method"] == method
-    one, two = (folder.load(tmp_path / name, "cqa-run").arrays("") for name in ("one", "two"))
-    for name in one.keys() - {"calibration"}:
+    one, two = (dict(named_parts(folder.load(tmp_path / name, "cqa-run"))) for name in ("one", "two"))
+    for name in {name for name in one if name.endswith(".npy")} - {"calibration.npy"}:
         np.testing.assert_allclose(one[name], two[name], atol=2e-4, err_msg=name)

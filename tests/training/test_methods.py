@@ -10,7 +10,8 @@ from cqa_runtime import AnswerRanker, CqaError, Router, update
 from cqa_runtime.answers.records import Records
 from cqa_runtime.formats.dates import parse_date
 from cqa_runtime.posts.threads import Answer
-from cqa_runtime.store.history import History, StoredThread
+from cqa_runtime.store.history import History
+from cqa_runtime.store.tables import StoredThread
 from cqa_runtime.text.vocabulary import Vocabulary
 from cqa_train.corpus import Corpus
 from cqa_train.methods.router import deploy
@@ -156,7 +157,9 @@ def test_an_authors_record_holds_only_what_had_settled():
         return StoredThread(id=day, created=parse_date(day), answers=answers)
 
     late = Answer(user="c", votes=99, created=parse_date("2024-01-20"))
-    records = Records(History([thread("2024-01-01", 6, late), thread("2024-01-18", -9), thread("2024-02-01", 50)]))
+    records = Records(
+        History().merged([thread("2024-01-01", 6, late), thread("2024-01-18", -9), thread("2024-02-01", 50)])
+    )
     two_answers = (1, np.log(3), np.log(3), np.log(32))
     assert records.before("a", parse_date("2024-02-01")) == pytest.approx(
         (*two_answers, 1 / 4, 1 / 16, np.log(7) / 4, 1 / 4)

@@ -1,5 +1,6 @@
 """From threads files to a run folder."""
 
+import os
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from pathlib import Path
@@ -8,12 +9,12 @@ from typing import Any
 import msgspec
 import torch
 
+from cqa_runtime.posts.dates import in_utc
 from cqa_runtime.store import folder
-from cqa_runtime.store.erasure import Forgotten
 from cqa_runtime.store.model import Model
 from cqa_runtime.support.console import log
 from cqa_runtime.support.files import PathLike
-from cqa_train.corpus import Corpus
+from cqa_train.corpus import Corpus, Removals
 from cqa_train.devices import training_device
 from cqa_train.loop import CHECKPOINTS, Options, is_first_process
 from cqa_train.methods import load_method
@@ -21,7 +22,7 @@ from cqa_train.settings import build_settings
 
 
 def train(
-    threads: Iterable[PathLike],
+    threads: PathLike | Iterable[PathLike],
     method: str = "router",
     out: PathLike = "run",
     *,
@@ -33,15 +34,16 @@ def train(
 ) -> Model:
     """Fit a method and write its run folder. A killed run resumes when it is started again unchanged.
 
-    `forgotten_in` is a model folder, whose erased people are left out of training too.
+    `forgotten_in` is a model folder, whose erased people and deleted posts are left out of training, and stay out of
+    every model made from this run.
     """
     chosen = build_settings(load_method(method).Settings, settings)
     folder.check_ours(out, "cqa-run")
     with training_device(device) as target:
-        corpus = Corpus.read(threads, until)
-        if forgotten_in is not None:
-            scrub = Forgotten(folder.read_manifest(forgotten_in)).scrub
-            corpus = Corpus(list(map(scrub, corpus.threads)), corpus.date)
+        removals = Removals(None if forgotten_in is None else folder.load(forgotten_in, skip=["state"]))
+        paths = [threads] if isinstance(threads, str | os.PathLike) else threads
+        corpus = Corpus.read(paths, until and in_utc(until), removals, spooled=method == "router")
+        del removals
         log.info("Training %s on %d threads, on %s.", method, len(corpus.threads), target)
         fingerprint = f"{method} {chosen} {seed} {corpus.fingerprint()}"
         options = Options(target, seed, Path(out), fingerprint)
@@ -62,4 +64,5 @@ def fit_run(corpus: Corpus, method: str, settings: Mapping[str, Any] = {}, optio
     options = options or Options()
     torch.manual_seed(options.seed)
     run: Model = module.fit_method(corpus, chosen, options)
-    return run.changed(settings=msgspec.to_builtins(chosen), date=corpus.date)
+    run = run.with_history(run.history.merged(corpus.markers))
+    return run.changed(settings=msgspec.to_builtins(chosen), date=corpus.date, erased=corpus.forgotten.erasures())

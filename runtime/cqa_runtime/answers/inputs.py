@@ -8,9 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from cqa_runtime.answers.features import AnswerFeatures
-from cqa_runtime.jobs.accuracy import Referee
 from cqa_runtime.posts.threads import Thread, named_answers
-from cqa_runtime.store.model import Model
+from cqa_runtime.store.model import AnswerModel, FeatureAnswerModel, SocialAnswerModel
 from cqa_runtime.text.tokeniser import answer_words, question_words
 from cqa_runtime.text.vocabulary import Vocabulary
 
@@ -35,29 +34,31 @@ def feature_inputs(threads: Sequence[Thread], vocabulary: Vocabulary, describe: 
 
 
 class InputBuilder:
-    def __init__(self, model: Model) -> None:
-        self._model, self._vocabulary = model, Vocabulary(model["vocabulary.json"])
+    def __init__(self, model: AnswerModel) -> None:
+        self._model, self._vocabulary = model, Vocabulary(model.vocabulary)
         self._limit: int = model.manifest.settings["max_tokens"]
-        self._referee = Referee(model)
         self._describe = None
-        if "idf.npy" in model:
-            arrays = model.array("idf"), model.array("ranker.vectors")
-            self._describe = AnswerFeatures(self._vocabulary, *arrays, model.history, self._limit)
-        self._askers = (
-            {user: row for row, user in enumerate(model["user_ids.json"])} if "contexts.npy" in model else None
-        )
+        if isinstance(model, FeatureAnswerModel):
+            vectors = model.ranker["vectors"]
+            self._describe = AnswerFeatures(self._vocabulary, model.idf, vectors, model.history, self._limit)
+        if isinstance(model, SocialAnswerModel):
+            self._authors = {user: row for row, user in enumerate(model.authors)}
 
     def __call__(self, threads: Sequence[Thread]) -> Inputs:
         """At least one of the threads must have an answer."""
         if self._describe is not None:
             return feature_inputs(threads, self._vocabulary, self._describe)
         inputs = text_inputs(threads, self._vocabulary, self._limit)
-        if self._askers is not None:
-            contexts = self._model.array("contexts")
-            inputs["asker_context"] = np.zeros((len(threads), contexts.shape[1]), np.float32)
-            from_posts = not self._model.manifest.settings["users"]
-            for row, thread in enumerate(threads):
-                # The stored text of a seen thread's asker may include that very thread.
-                if thread.asker in self._askers and not (from_posts and self._referee.has_seen(thread)):
-                    inputs["asker_context"][row] = contexts[self._askers[thread.asker]]
+        if isinstance(self._model, SocialAnswerModel):
+            inputs["asker_context"] = self._asker_contexts(self._model, threads)
         return inputs
+
+    def _asker_contexts(self, model: SocialAnswerModel, threads: Sequence[Thread]) -> np.ndarray:
+        contexts = np.zeros((len(threads), model.contexts.shape[1]), np.float32)
+        from_posts = not model.manifest.settings.get("users")
+        seen = model.history.has_seen(threads, model.manifest.latest_post)
+        for row, thread in enumerate(threads):
+            # The stored text of a seen thread's asker may include that very thread.
+            if thread.asker in self._authors and not (from_posts and seen[row]):
+                contexts[row] = model.contexts[self._authors[thread.asker]]
+        return contexts

@@ -12,7 +12,7 @@ from cqa_runtime.posts.threads import Thread, named_answers
 from cqa_runtime.routing.results import RankedAnswer, RankedAnswers
 from cqa_runtime.store import folder
 from cqa_runtime.store.erasure import Forgotten
-from cqa_runtime.store.model import Model
+from cqa_runtime.store.model import AnswerModel, Model
 from cqa_runtime.support.cpus import usable_cpus
 from cqa_runtime.support.errors import CqaError
 from cqa_runtime.support.files import PathLike
@@ -31,11 +31,12 @@ class AnswerRanker:
         threads: int | None = None,
         network: Callable[[Inputs], np.ndarray] | None = None,
     ) -> None:
-        self.model = model if isinstance(model, Model) else folder.load(model)
-        if self.model.manifest.task != "answers":
-            raise CqaError(f"{self.model.manifest.method} models rank people, not answers; use Router")
+        loaded = model if isinstance(model, Model) else folder.load(model)
+        if not isinstance(loaded, AnswerModel):
+            raise CqaError(f"{loaded.manifest.method} models rank people, not answers; use Router")
+        self.model: AnswerModel = loaded
         if network is None:
-            session = open_session(self.model.blob("ranker.onnx"), threads or usable_cpus())
+            session = open_session(loaded.ranker_graph, threads or usable_cpus())
             network = lambda inputs: session.run(None, inputs)[0]  # noqa: E731
         self._network, self._inputs = network, InputBuilder(self.model)
         self._forgotten = Forgotten(self.model.manifest)

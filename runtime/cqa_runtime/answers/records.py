@@ -24,7 +24,7 @@ class Records:
     def __init__(self, history: History) -> None:
         outcomes: dict[str, list[Outcome]] = defaultdict(list)
         self._answered: dict[str, list[datetime]] = defaultdict(list)
-        for thread in history.threads.values():
+        for thread in history:
             for user, posted, outcome in _outcomes(thread):
                 self._answered[user].append(posted)
                 outcomes[user].append(outcome)
@@ -65,5 +65,5 @@ def _outcomes(thread: Thread) -> Iterator[tuple[str, datetime, Outcome]]:
         if answer.user and answer.user != thread.asker:
             field = merits[: bisect_right(times, posted + VOTES_SETTLE)]
             standing = sum((own > other) - (own < other) for other in field) / max(len(field) - 1, 1)
-            votes = math.copysign(math.log1p(abs(own[1])), own[1])
-            yield answer.user, posted, (posted + 2 * VOTES_SETTLE, len(field) > 1, standing, votes, own > (False, 0))
+            votes = math.copysign(math.log1p(abs(answer.votes or 0)), answer.votes or 0)
+            yield answer.user, posted, (posted + 2 * VOTES_SETTLE, len(field) > 1, standing, votes, own > 0)

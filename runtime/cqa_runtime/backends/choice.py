@@ -7,7 +7,7 @@ from cqa_runtime.backends.costs import seconds_per_question
 from cqa_runtime.backends.gpus import gpu_names, require_gpu
 from cqa_runtime.backends.sessions import CPU, CUDA, check_provider
 from cqa_runtime.backends.tensorrt.provenance import check_tensorrt
-from cqa_runtime.store.model import Model
+from cqa_runtime.store.model import ExpertModel
 from cqa_runtime.support.console import log
 from cqa_runtime.support.errors import CqaError, require
 
@@ -42,7 +42,7 @@ def check_installed(name: str) -> None:
         check_provider(CPU)
 
 
-def open_backend(model: Model, name: str, threads: int, questions: int | None = None) -> Backend:
+def open_backend(model: ExpertModel, name: str, threads: int, questions: int | None = None) -> Backend:
     """A back end that is named works or fails. `auto` takes the fastest that works, for about that many questions."""
     if name != "auto":
         check_installed(name)
@@ -54,12 +54,12 @@ def open_backend(model: Model, name: str, threads: int, questions: int | None = 
     if questions is not None and questions < _FEW_QUESTIONS:
         return open_backend(model, "numpy", threads)
     cpu = open_backend(model, "cpu", threads)
-    if questions is None or not len(model.array("bias")) or not gpu_names():
+    if questions is None or not len(model.users.bias) or not gpu_names():
         return cpu
     return _faster_on_a_gpu(model, threads, questions, seconds_per_question(cpu, model)) or cpu
 
 
-def _faster_on_a_gpu(model: Model, threads: int, questions: int, cpu_cost: float) -> Backend | None:
+def _faster_on_a_gpu(model: ExpertModel, threads: int, questions: int, cpu_cost: float) -> Backend | None:
     """None is started unless a GPU that took no time at all would repay its start."""
     if questions * (cpu_cost - _HOST_COST) < _GPU_START:
         return None

@@ -5,7 +5,7 @@ from time import perf_counter
 import numpy as np
 
 from cqa_runtime.backends.base import Adjustments, Backend
-from cqa_runtime.store.model import Model
+from cqa_runtime.store.model import ExpertModel
 from cqa_runtime.text.vocabulary import UNKNOWN
 
 # Enough questions to keep each kind of device busy.
@@ -14,10 +14,10 @@ _TRIAL_TOKENS = 16
 _USUAL_K = 10
 
 
-def seconds_per_question(backend: Backend, model: Model) -> float:
+def seconds_per_question(backend: Backend, model: ExpertModel) -> float:
     """With all of its threads at work."""
     tokens = trial_tokens(model, _TRIAL_QUESTIONS[backend.device])
-    users = len(model.array("bias"))
+    users = len(model.users.bias)
     k = min(max(model.manifest.shortlist, _USUAL_K), users)
     search = tokens, Adjustments.none(len(tokens)), np.zeros(users, bool), k
     times = []
@@ -29,8 +29,8 @@ def seconds_per_question(backend: Backend, model: Model) -> float:
     return min(times) / len(tokens) / side_by_side
 
 
-def trial_tokens(model: Model, questions: int) -> np.ndarray:
+def trial_tokens(model: ExpertModel, questions: int) -> np.ndarray:
     """Made-up questions. A vocabulary starts with its commonest words, so they are drawn by Zipf's law."""
-    words = len(model["vocabulary.json"])
+    words = len(model.vocabulary)
     ranks = words ** np.random.default_rng(0).random((questions, _TRIAL_TOKENS))
     return ranks.astype(np.int32).clip(UNKNOWN, words - 1)

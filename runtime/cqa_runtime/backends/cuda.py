@@ -9,7 +9,7 @@ from onnxruntime import OrtValue
 from cqa_runtime.backends.sessions import CUDA, open_session
 from cqa_runtime.backends.step_graph import LARGEST_TILE, OUTPUTS, step_graph
 from cqa_runtime.backends.tiled import TiledBackend
-from cqa_runtime.store.model import Model
+from cqa_runtime.store.model import ExpertModel
 
 
 class GraphBackend(TiledBackend):
@@ -18,12 +18,12 @@ class GraphBackend(TiledBackend):
     name = "cuda"
 
     def __init__(
-        self, model: Model, threads: int, tile: int = LARGEST_TILE, provider: str = CUDA, precision: str = "float32"
+        self, model: ExpertModel, threads: int, tile: int = LARGEST_TILE, provider: str = CUDA, precision: str = "float32"
     ) -> None:
         self.device = "cuda" if provider == CUDA else "cpu"
         self.precision = precision
-        self._encoder = open_session(model.blob("encoder.onnx"), threads, provider)
-        self._step = open_session(step_graph(model.array("users").shape[1], precision), threads, provider)
+        self._encoder = open_session(model.encoder_graph, threads, provider)
+        self._step = open_session(step_graph(model.users.vectors.shape[1], precision), threads, provider)
         super().__init__(model, threads, tile)
 
     def upload(self, array: np.ndarray) -> OrtValue:

@@ -12,7 +12,7 @@ import numpy as np
 
 from cqa_runtime.backends.base import NOBODY, Adjustments, Backend, TopK
 from cqa_runtime.backends.pruning import Limits, typical_encoding
-from cqa_runtime.store.model import Model
+from cqa_runtime.store.model import ExpertModel
 
 # Devices never see minus infinity. Some pad a row with the lowest finite number, which would outrank it.
 EXCLUDED = -1e30
@@ -53,10 +53,10 @@ class DeviceBackend(Backend):
     reaches: list[int]  # Those that a search may have, ascending. The last takes in everyone, and then empty slots.
     widest: int  # The greatest width that a search may have.
 
-    def __init__(self, model: Model, threads: int) -> None:
+    def __init__(self, model: ExpertModel, threads: int) -> None:
         """`encode` must work by now."""
         self.concurrency = threads
-        self.vectors, self.scale, self.bias = map(model.array, ("users", "scale", "bias"))
+        self.vectors, self.scale, self.bias = model.users.vectors, model.users.scale, model.users.bias
         self.limits = Limits.of(self.vectors, self.scale, self.bias, typical_encoding(model, self.encode))
         self.slots = np.argsort(self.limits.users).astype(np.int32)  # [user]
         self._rising_limits = self.limits.values[::-1].copy()

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from cqa_runtime.backends.base import Adjustments, Backend, TopK, best_of
-from cqa_runtime.store.model import SMALLEST_NORM, Model
+from cqa_runtime.store.model import SMALLEST_NORM, ExpertModel
 
 _SCORES_PER_BLOCK = 1 << 24
 
@@ -13,9 +13,9 @@ class PlainBackend(Backend):
     name = "numpy"
     compiled = False
 
-    def __init__(self, model: Model, threads: int) -> None:
-        self._manifest, self._weights = model.manifest, model.arrays("encoder.")
-        self._users, self._scale, self._bias = map(model.array, ("users", "scale", "bias"))
+    def __init__(self, model: ExpertModel, threads: int) -> None:
+        self._manifest, self._weights = model.manifest, model.encoder
+        self._users, self._scale, self._bias = model.users.vectors, model.users.scale, model.users.bias
 
     def encode(self, tokens: np.ndarray) -> np.ndarray:
         is_bag = self._manifest.encoder == "bag"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cqa_runtime.store.model import Model
+from cqa_runtime.store.model import ExpertModel
 
 # Covers float32 rounding, in a bound and in the exact score, relative to the size of the terms.
 ROUNDING = 2e-5
@@ -42,13 +42,13 @@ class Limits(NamedTuple):
         return np.maximum(excess * self.least_scale, excess * self.greatest_scale)
 
 
-def typical_encoding(model: Model, encode: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+def typical_encoding(model: ExpertModel, encode: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     """A CNN's pooled ReLUs are never negative, so its encodings cluster. Titles of the commonest words show where.
 
     The other encoders' point every way.
     """
     if model.manifest.encoder != "cnn":
-        return np.zeros(model.array("users").shape[1], np.float32)
-    known_words = len(model.array("encoder.embedding.weight")) - 1
+        return np.zeros(model.users.vectors.shape[1], np.float32)
+    known_words = len(model.encoder["embedding.weight"]) - 1
     words = 1 + np.arange(_TRIAL_WORDS * _TRIAL_TITLES, dtype=np.int32) % known_words
     return encode(words.reshape(_TRIAL_WORDS, _TRIAL_TITLES).T.copy()).mean(axis=0)

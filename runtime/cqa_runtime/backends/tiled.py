@@ -10,7 +10,7 @@ import numpy as np
 
 from cqa_runtime.backends.device import DeviceBackend, Search, Shortlist
 from cqa_runtime.backends.step_graph import KEPT, LARGEST_TILE, MOST_ADJUSTMENTS, MOST_QUESTIONS, SMALLEST_TILE
-from cqa_runtime.store.model import Model
+from cqa_runtime.store.model import ExpertModel
 
 # The first tile is small, as the most promising users often settle a question.
 _FIRST_TILE_SHARE = 8
@@ -21,7 +21,7 @@ class TiledBackend(DeviceBackend):
 
     widest = KEPT
 
-    def __init__(self, model: Model, threads: int, tile: int = LARGEST_TILE) -> None:
+    def __init__(self, model: ExpertModel, threads: int, tile: int = LARGEST_TILE) -> None:
         self._lock = threading.Lock()
         super().__init__(model, threads)
         slots = max(-(-len(self.slots) // SMALLEST_TILE), 1) * SMALLEST_TILE

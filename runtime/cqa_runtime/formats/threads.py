@@ -1,7 +1,7 @@
 """Reads threads files: JSON Lines, or the same objects in an array."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, MutableMapping
 from typing import Any
 
 import msgspec
@@ -32,12 +32,14 @@ def read_threads(paths: Iterable[PathLike]) -> Iterator[Thread]:
     return (thread for path in paths for _, thread in numbered_threads(path))
 
 
-def read_merged(paths: Iterable[PathLike], changes: bool = False) -> dict[str, Thread]:
+def read_merged(
+    paths: Iterable[PathLike], changes: bool = False, into: MutableMapping[str, Thread] | None = None
+) -> MutableMapping[str, Thread]:
     """The threads of some files by key, in the order first met. Deleted posts are still there, marked.
 
     In a file of `changes`, a thread's id is enough, since its text may be known already.
     """
-    threads: dict[str, Thread] = {}
+    threads = {} if into is None else into
     for path in paths:
         for line, thread in numbered_threads(path):
             key = thread_key(thread)
@@ -45,7 +47,7 @@ def read_merged(paths: Iterable[PathLike], changes: bool = False) -> dict[str, T
                 known = thread.id is not None and (changes or thread.deleted or key in threads)
                 if thread.title is None and thread.body is None and not known:
                     raise ValueError(NO_TEXT)
-                threads[key] = merge_thread(threads.get(key), thread)
+                threads[key] = merge_thread(threads[key] if key in threads else None, thread)  # noqa: SIM401
             except ValueError as error:
                 raise InputError(path, line, error) from None
     return threads

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 
-from cqa_runtime.posts.threads import Thread, asked_at, clear_best, right_user, thread_key
+from cqa_runtime.posts.threads import Thread, clear_best, right_user
 from cqa_runtime.routing.results import RankedAnswers, Routing
-from cqa_runtime.store.model import Model
+from cqa_runtime.store.model import ExpertModel, Model
+from cqa_runtime.support.errors import CqaError
 
 Counts = Counter[str]
 
@@ -15,36 +16,39 @@ class Referee:
     def __init__(self, model: Model) -> None:
         self._model = model
 
-    def has_seen(self, question: Thread) -> bool:
-        """In the model's history, or older than its latest post."""
-        asked, latest = asked_at(question), self._model.manifest.latest_post
-        return bool(asked and latest and asked < latest) or thread_key(question) in self._threads
-
     def count(self, questions: Sequence[tuple[int, Thread]], results: Sequence[Routing | RankedAnswers]) -> Counts:
+        labelled = [
+            (question, result, right)
+            for (_, question), result in zip(questions, results, strict=True)
+            if question.answers or question.expert
+            if (right := right_user(question) if isinstance(result, Routing) else clear_best(question))
+        ]
         counts = Counter(questions=len(questions))
-        for (_, question), result in zip(questions, results, strict=True):
-            if not (question.answers or question.expert):
+        if not labelled:
+            return counts
+        history = self._model.history
+        seen = history.has_seen([question for question, _, _ in labelled], self._model.manifest.latest_post)
+        counts.update(labelled=len(labelled), seen=sum(seen))
+        for (question, result, right), was_seen in zip(labelled, seen, strict=True):
+            if was_seen:
                 continue
-            right = right_user(question) if isinstance(result, Routing) else clear_best(question)
-            if right is None:
-                continue
-            counts["labelled"] += 1
-            if self.has_seen(question):
-                counts["seen"] += 1
-            elif isinstance(result, Routing):
-                counts["unknown_expert"] += right not in self._users
-                counts["right"] += bool(result.experts) and result.experts[0].user == right
+            if isinstance(result, Routing):
+                user = right if right in self._users else self._meant(right, question)
+                counts["unknown_expert"] += user not in self._users
+                counts["right"] += bool(result.experts) and result.experts[0].user == user
             else:
                 counts["right"] += result.answers[0].id == right
         return counts
 
-    @cached_property
-    def _threads(self) -> set[str]:
-        return set(self._model["threads.json"])
+    def _meant(self, written: str, question: Thread) -> str:
+        try:
+            return self._model.history.people.one(written) or written
+        except CqaError as error:
+            raise CqaError(f"the expert of question {question.id or question.title!r}: {error}") from None
 
     @cached_property
     def _users(self) -> set[str]:
-        return set(self._model["user_ids.json"])
+        return set(self._model.users.ids) if isinstance(self._model, ExpertModel) else set()
 
 
 def accuracy_report(counts: Counts) -> dict[str, float | None]:

@@ -14,7 +14,6 @@ import msgspec
 
 from cqa_runtime.jobs.accuracy import Counts
 from cqa_runtime.jobs.scoring import Job, Scorer
-from cqa_runtime.store.model import Model, Stored
 from cqa_runtime.support.errors import CqaError, require
 from cqa_runtime.support.files import PathLike
 
@@ -22,14 +21,14 @@ from cqa_runtime.support.files import PathLike
 class _Worker:
     """Loads the model once. Faults travel back as rows, so that they keep their message and are not retried."""
 
-    def __init__(self, job: Job, version: list[Any]) -> None:
+    def __init__(self, job: Job, version: str) -> None:
         self._job, self._version = job, version
         self._scorer: Scorer | None = None
 
     def __call__(self, batch: dict[str, Any]) -> Iterator[dict[str, list[Any]]]:
         try:
             self._scorer = self._scorer or Scorer(self._job)
-            if _version_of(self._scorer.model) != self._version:
+            if self._scorer.model.version != self._version:
                 raise CqaError(f"a worker found another model at {self._job.model} than this machine did")
             for text, counts in self._scorer.chunks(map(str, batch["item"])):
                 yield {"message": [msgspec.msgpack.encode((text, dict(counts), None))]}
@@ -84,7 +83,7 @@ def _run(files: list[str], job: Job, scorer: Scorer) -> Iterator[tuple[bytes, Co
         raise CqaError(f"the Ray cluster cannot give one worker {needs}")
     results = ray.data.from_items(files, override_num_blocks=len(files)).map_batches(
         _Worker,
-        fn_constructor_args=(job, _version_of(scorer.model)),
+        fn_constructor_args=(job, scorer.model.version),
         batch_size=1,
         compute=ray.data.ActorPoolStrategy(size=workers),
         **needs,
@@ -94,7 +93,3 @@ def _run(files: list[str], job: Job, scorer: Scorer) -> Iterator[tuple[bytes, Co
         if error:
             raise CqaError(error)
         yield text, Counter(counts)
-
-
-def _version_of(model: Model) -> list[Any]:
-    return [part.entry for part in model.parts.values() if isinstance(part, Stored)]

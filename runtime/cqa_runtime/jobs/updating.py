@@ -1,27 +1,29 @@
 """Folds new and changed threads into a model, without retraining."""
 
+import os
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from pathlib import Path
+from typing import TypeVar
 
+import numpy as np
 from msgspec import Struct
 
 from cqa_runtime.formats.threads import read_merged
+from cqa_runtime.posts.dates import in_utc
 from cqa_runtime.posts.threads import Thread
-from cqa_runtime.posts.timeline import admit, model_date
+from cqa_runtime.posts.timeline import admitted, check_until, model_date
 from cqa_runtime.routing.state.snapshot import refreshed
-from cqa_runtime.routing.state.terms import stored_with_terms
+from cqa_runtime.routing.state.terms import storer_for
 from cqa_runtime.store import folder
 from cqa_runtime.store.erasure import Forgotten
-from cqa_runtime.store.history import History, StoredThread, stored_form
-from cqa_runtime.store.model import Model
-from cqa_runtime.support.console import log
+from cqa_runtime.store.model import ExpertModel, FeatureAnswerModel, Model, RouterModel
+from cqa_runtime.store.prefixes import refuse_another_prefix
+from cqa_runtime.store.spool import SpooledDict
 from cqa_runtime.support.errors import CqaError
 from cqa_runtime.support.files import PathLike
-from cqa_runtime.text.vocabulary import Vocabulary
 
-UPDATABLE = ("router", "answers")
-_MOST_LOOKALIKES = 20
+M = TypeVar("M", bound=Model)
 
 
 class Update(Struct):
@@ -35,86 +37,91 @@ class Update(Struct):
 
 
 def update(
-    threads: Iterable[PathLike] = (),
+    threads: PathLike | Iterable[PathLike] = (),
     model: PathLike = "model",
     *,
     until: datetime | None = None,
-    forget: Iterable[str] = (),
+    forget: str | int | Iterable[str | int] = (),
+    force: bool = False,
 ) -> Update:
-    """Apply threads files to a model folder, and erase the people in `forget`."""
-    folder.load(model)  # Fails before a lock is left in a folder that holds no model.
-    changes = read_merged(threads, changes=True)
+    """Apply threads files to a model folder, and erase the people in `forget`, each by id, handle, address or name.
+
+    With `force`, someone whom the model does not know is barred in advance, and threads are taken even if they look
+    like the model's own under another prefix. If anything fails, the folder stays as it was.
+    """
+    until = until and in_utc(until)
+    check_until(until)
+    folder.read_manifest(model)  # Fails before a lock is left in a folder that holds no model.
+    paths = [threads] if isinstance(threads, str | os.PathLike) else threads
+    names = [str(name) for name in ([forget] if isinstance(forget, str | int) else forget)]
+    changes = read_merged(paths, changes=True, into=SpooledDict())
     with folder.locked(Path(model)) as path:
-        old = folder.load(path)
-        new = _without(old, list(forget))
+        current = folder.load(path, skip=["state"])
+        was_live = ~current.history.threads.deleted
         if changes or until:
-            new = updated(new, changes, until)
-        elif new is not old and can_update(new):
-            new = _with_fresh_state(new)
-        folder.save(new, path)
-    added = len(new.history.threads.keys() - old.history.threads.keys())
-    people = len(new["user_ids.json"]) if "user_ids.json" in new else 0
-    return Update(new.manifest.date, len(new.history.threads), added, people, len(new.manifest.forgotten))
+            current = _with_threads(current, changes, until, force)
+        if names:
+            current = _forgotten_with(current, names, force).erase_from(current)
+        current = with_fresh_state(current)
+        folder.save(current, path)
+    is_live = ~current.history.threads.deleted
+    return Update(
+        date=current.manifest.date,
+        threads=len(current.history),
+        new_threads=len(current.history) - int(np.count_nonzero(is_live[: len(was_live)] & was_live)),
+        people=len(current.users.ids) if isinstance(current, ExpertModel) else 0,
+        forgotten=len(Forgotten(current.manifest)),
+    )
 
 
 def can_update(model: Model) -> bool:
-    return model.manifest.method in UPDATABLE
+    return isinstance(model, RouterModel | FeatureAnswerModel)
 
 
-def _with_fresh_state(model: Model) -> Model:
-    """An answer ranker reads its authors' records straight from the history."""
-    return refreshed(model) if model.manifest.task == "experts" else model
-
-
-def updated(model: Model, threads: Mapping[str, Thread], until: datetime | None = None) -> Model:
+def updated(model: M, threads: Mapping[str, Thread], until: datetime | None = None) -> M:
     """The same in memory, which is how back-tests replay a day."""
-    manifest = model.manifest
-    if not can_update(model):
-        raise CqaError(
-            f"{manifest.method} models cannot be updated: train and export again, or use {' or '.join(UPDATABLE)}"
-        )
-    vocabulary, forgotten = Vocabulary(model["vocabulary.json"]), Forgotten(manifest)
-    known = model.history.threads
-    removals = {key: thread for key, thread in threads.items() if thread.deleted}
-    changes: list[StoredThread] = []
-    for key, thread in (admit(threads, until, manifest.date) | removals).items():
-        if manifest.task == "experts":
-            changes.append(stored_with_terms(key, thread, vocabulary, manifest.settings["max_tokens"]))
+    return with_fresh_state(_with_threads(model, threads, until, force=True))
+
+
+def with_fresh_state(model: M) -> M:
+    """Only the router has any: an answer ranker reads its authors' records straight from the history."""
+    return refreshed(model) if isinstance(model, RouterModel) else model  # type: ignore[return-value]
+
+
+def _with_threads(model: M, threads: Mapping[str, Thread], until: datetime | None, force: bool) -> M:
+    manifest, old = model.manifest, model.history
+    if not can_update(model) and (until or not all(map(_only_deletes, threads.values()))):
+        raise CqaError(f"{manifest.method} models cannot be updated: train and export again, or use router or answers")
+    store, forgotten = storer_for(model), Forgotten(manifest)
+    changes = (store(key, thread) for key, thread in admitted(threads, until, manifest.date))
+    history = old.merged(changes, forgotten.scrub if forgotten else None)
+    if not force:
+        refuse_another_prefix(history, len(old.threads), len(old.people))
+    model = model.with_history(history)
+    return model.changed(date=model_date(model.manifest.latest_post, until, manifest.date))
+
+
+def _only_deletes(thread: Thread) -> bool:
+    """Any model can lose posts, which takes no new weights."""
+    has_text = thread.title is not None or thread.body is not None
+    return bool(thread.deleted) or (not has_text and all(answer.deleted for answer in thread.answers))
+
+
+def _forgotten_with(model: Model, names: list[str], force: bool) -> Forgotten:
+    people, already, forgotten = model.history.people, Forgotten(model.manifest), Forgotten(model.manifest)
+    for name in names:
+        user = people.one(name)
+        if user is not None and user != name and already.was_called(name):
+            raise CqaError(f"someone called {name!r} is erased already; to erase {user} as well, give that id")
+        if user is not None:
+            forgotten.add(people.identities(people.rows_of([user]))[0])
+        elif already.was_called(name):
+            continue
+        elif force and name.strip():
+            forgotten.bar(name)
         else:
-            changes.append(stored_form(key, thread))
-    _refuse_renamed(model.history, [change for change in changes if change.id not in known])
-    model = model.with_history(model.history.merged(changes))
-    if forgotten:
-        model = forgotten.erase_from(model)
-    return _with_fresh_state(model.changed(date=model_date(model.manifest.latest_post, until, manifest.date)))
-
-
-def _without(model: Model, users: list[str]) -> Model:
-    if not users:
-        return model
-    threads = model.history.threads.values()
-    known = {thread.asker for thread in threads} | {answer.user for thread in threads for answer in thread.answers}
-    forgotten = Forgotten(model.manifest)
-    for user in users:
-        if user not in known and user not in forgotten:
-            log.warning("Nobody in the model has the id %s. It is barred from later updates all the same.", user)
-    forgotten.add(users)
-    return forgotten.erase_from(model)
-
-
-def _refuse_renamed(history: History, new: list[StoredThread]) -> None:
-    """An export whose ids have another prefix would count every post twice."""
-    if len(new) <= _MOST_LOOKALIKES:
-        return
-    by_content = {(thread.created, thread.title): thread.id or "" for thread in new if thread.created and thread.title}
-    twins = [
-        (key, twin)
-        for key, thread in history.threads.items()
-        if (twin := by_content.get((thread.created, thread.title)))  # type: ignore[arg-type]
-        and twin.rpartition(":")[2] == key.rpartition(":")[2]
-    ]
-    if len(twins) > _MOST_LOOKALIKES:
-        raise CqaError(
-            f"{len(twins)} threads are already in the model under another prefix, such as {twins[0][1]} as "
-            f"{twins[0][0]}; import them again with --site set to the model's prefix"
-        )
+            raise CqaError(
+                f"nobody in the model is called {name!r}, so nothing was changed. Give their id, handle, address or "
+                "name; to bar someone who has not posted yet, add --force"
+            )
+    return forgotten

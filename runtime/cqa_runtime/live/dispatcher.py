@@ -18,6 +18,7 @@ from cqa_runtime.posts.threads import thread_key
 from cqa_runtime.routing.results import Routing
 from cqa_runtime.routing.router import Numbered, Router
 from cqa_runtime.store.erasure import Forgotten
+from cqa_runtime.store.model import RouterModel
 from cqa_runtime.support.errors import CqaError
 from cqa_runtime.support.files import PathLike
 from cqa_runtime.support.pipeline import growing_batches
@@ -70,7 +71,7 @@ class Dispatcher:
 
         Under caps the whole input is one batch, unless `in_turn` serves each question as if it had come alone.
         """
-        if policy.min_confidence is not None and "calibration.npy" not in self.router.model:
+        if policy.min_confidence is not None and not isinstance(self.router.model, RouterModel):
             raise CqaError(f"{self.router.model.manifest.method} models give no confidence; use --method router")
         day = policy.day or datetime.now(UTC).date()
         if self.skips_answered(policy):
@@ -98,7 +99,7 @@ class Dispatcher:
 
     def _without_answerers(self, batch: Sequence[Numbered]) -> Iterator[Numbered]:
         for number, question in batch:
-            stored = self.router.model.history.threads.get(thread_key(question))
+            stored = self.router.model.history.get(thread_key(question))
             answers = [*question.answers, *(stored.answers if stored else ())]
             users = [answer.user for answer in answers if answer.user and not answer.deleted]
             yield number, structs.replace(question, exclude=[*(question.exclude or ()), *users]) if users else question

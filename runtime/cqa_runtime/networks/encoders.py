@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cqa_runtime.store.model import SMALLEST_NORM, Model
+from cqa_runtime.store.model import SMALLEST_NORM, ExpertModel
 from cqa_runtime.text.vocabulary import PADDING
 
 M = TypeVar("M", bound=nn.Module)
@@ -69,8 +69,8 @@ def with_weights(module: M, weights: Mapping[str, np.ndarray]) -> M:
     return module.eval()
 
 
-def load_encoder(model: Model) -> nn.Module:
-    weights = model.arrays("encoder.")
+def load_encoder(model: ExpertModel) -> nn.Module:
+    weights = model.encoder
     if model.manifest.encoder == "bag":
         return with_weights(BagEncoder(*weights["embedding"].shape), weights)
     regions = model.manifest.settings["regions"]

@@ -8,6 +8,7 @@ from msgspec import Struct
 from cqa_runtime.posts.dates import in_utc
 
 UNDATED = datetime.min.replace(tzinfo=UTC)
+ACCEPTED_WINS = 1e6  # As many votes as no answer gets, and few enough for float32 to count single ones on top.
 
 
 class Post(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
@@ -68,7 +69,7 @@ def helpful_answers(thread: Thread) -> list[Answer]:
     """
     answers = [a for a in thread.answers if a.user and a.user != thread.asker and not a.deleted]
     if len(answers) > 1:
-        answers.sort(key=lambda a: (not a.accepted, -(a.votes or 0), a.created or thread.created or UNDATED))
+        answers.sort(key=lambda a: (-merit(a), a.created or thread.created or UNDATED))
     return answers
 
 
@@ -85,8 +86,9 @@ def named_answers(thread: Thread) -> list[tuple[str, Answer]]:
     return [(answer.id or str(place), answer) for place, answer in enumerate(thread.answers, 1) if not answer.deleted]
 
 
-def merit(answer: Answer) -> tuple[bool, float]:
-    return bool(answer.accepted), answer.votes or 0
+def merit(answer: Answer, acceptance: float = ACCEPTED_WINS) -> float:
+    """The better of two answers has more: its votes, and that many more if it was accepted."""
+    return (answer.votes or 0) + acceptance * bool(answer.accepted)
 
 
 def clear_best(thread: Thread) -> str | None:

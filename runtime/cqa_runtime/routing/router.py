@@ -1,7 +1,7 @@
 """Ranks experts for questions. This knows the scoring formula, and nothing of how a model was trained."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import repeat
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from cqa_runtime.routing.results import Expert, Routing
 from cqa_runtime.routing.second_stage.base import SecondStage
 from cqa_runtime.routing.second_stage.plain import PlainSecondStage
 from cqa_runtime.store import folder
-from cqa_runtime.store.model import Model
+from cqa_runtime.store.model import ExpertModel, Model, RouterModel
 from cqa_runtime.support.cpus import usable_cpus
 from cqa_runtime.support.errors import CqaError
 from cqa_runtime.support.files import PathLike
@@ -36,21 +36,16 @@ class Router:
         threads: int | None = None,
         questions: int | None = None,
     ) -> None:
-        self.model = model if isinstance(model, Model) else folder.load(model)
-        manifest = self.model.manifest
-        if manifest.task != "experts":
-            raise CqaError(f"{manifest.method} models rank answers, not people; use AnswerRanker")
-        self.users: list[str] = self.model["user_ids.json"]
+        loaded = model if isinstance(model, Model) else folder.load(model)
+        if not isinstance(loaded, ExpertModel):
+            raise CqaError(f"{loaded.manifest.method} models rank answers, not people; use AnswerRanker")
+        self.model: ExpertModel = loaded
+        self.users = loaded.users.ids
         self.batcher = Batcher(self.model)
+        self.names = self.batcher.names
         self.backend = open_backend(self.model, backend, threads or usable_cpus(), questions)
         self.nobody_barred = np.zeros(len(self.users), bool)
-        self.second_stage: SecondStage | None = None
-        if manifest.shortlist and self.backend.compiled:
-            from cqa_runtime.routing.second_stage.compiled import CompiledSecondStage
-
-            self.second_stage = CompiledSecondStage(self.model)
-        elif manifest.shortlist:
-            self.second_stage = PlainSecondStage(self.model)
+        self.second_stage = _second_stage(loaded, self.backend.compiled)
 
     def route(self, question: Question, top_k: int = 10) -> Routing:
         """The best people for one question: a title, or a dict shaped like a line of a questions file."""
@@ -62,6 +57,15 @@ class Router:
         """A result per question, in order and in constant memory."""
         for _, routings in self.stream(number_questions(questions), top_k):
             yield from routings
+
+    def encode(self, questions: Question | Iterable[Question]) -> np.ndarray:
+        """The first stage's vector for each question, as float32 rows. One question alone gives one vector."""
+        is_one = isinstance(questions, str | Thread | Mapping)
+        numbered = number_questions([questions] if is_one else questions)  # type: ignore[arg-type, list-item]
+        groups = growing_batches((question for _, question in numbered), _LARGEST_BATCH, _LARGEST_BATCH)
+        nothing = np.zeros((0, self.model.users.vectors.shape[1]), np.float32)
+        encodings = np.concatenate([nothing, *(self.backend.encode(self.batcher.tokens(group)) for group in groups)])
+        return encodings[0] if is_one else encodings
 
     def stream(
         self, questions: Iterable[Numbered], top_k: int, barred: np.ndarray | None = None
@@ -95,21 +99,25 @@ class Router:
 
     def confidence(self, scores: np.ndarray) -> np.ndarray | None:
         """The probability that someone with this score answers, if the model was calibrated."""
-        if "calibration.npy" not in self.model:
+        if not isinstance(self.model, RouterModel):
             return None
-        log_odds = np.interp(scores, *self.model.array("calibration"))
+        log_odds = np.interp(scores, *self.model.calibration)
         return (1 / (1 + np.exp(-log_odds))).round(4)
 
     def routings(self, questions: Sequence[Numbered], batch: Batch, best: TopK) -> list[Routing]:
         found = best.users != NOBODY
         rows, scores = best.users[found], best.scores[found]
-        columns = [list(map(self.users.__getitem__, rows.tolist())), scores.tolist()]
         confidence = self.confidence(scores)
-        if confidence is not None or self.names:
-            columns.append([None] * len(rows) if confidence is None else confidence.tolist())
-        if self.names:
-            columns.append(list(map(self.names.get, columns[0])))
-        experts = list(map(Expert, *columns))
+        confidences = repeat(None) if confidence is None else confidence.tolist()
+        if self.names.has_names or self.names.has_handles:
+            experts = [
+                Expert(person.id, score, sure, person.name, handle=person.handle)
+                for person, score, sure in zip(
+                    self.names.identities(rows.tolist()), scores.tolist(), confidences, strict=False
+                )
+            ]
+        else:
+            experts = list(map(Expert, map(self.users.__getitem__, rows.tolist()), scores.tolist(), confidences))
         ends = np.cumsum(found.sum(axis=1)).tolist()
         flags = self.batcher.no_record(batch.tokens).tolist()
         return [
@@ -117,13 +125,8 @@ class Router:
             for (number, question), start, end, flag in zip(questions, [0, *ends], ends, flags, strict=False)
         ]
 
-    @cached_property
-    def names(self) -> dict[str, str]:
-        names: dict[str, str] = self.model["names.json"]
-        return names
-
     def _rank_candidates(self, batch: Batch, barred: np.ndarray, best: TopK) -> None:
-        vectors, scale, bias = map(self.model.array, ("users", "scale", "bias"))
+        vectors, scale, bias = self.model.users.vectors, self.model.users.scale, self.model.users.bias
         encodings = self.backend.encode(batch.tokens[list(batch.candidates)])
         for encoding, (row, users) in zip(encodings, batch.candidates.items(), strict=True):
             best.users[row], best.scores[row] = NOBODY, -np.inf
@@ -136,3 +139,13 @@ class Router:
             size = min(len(users), best.users.shape[1])
             places, best.scores[row, :size] = (column[0] for column in best_of(scores[None], size))
             best.users[row, :size] = np.where(places == NOBODY, NOBODY, users[places])
+
+
+def _second_stage(model: ExpertModel, compiled: bool) -> SecondStage | None:
+    if not isinstance(model, RouterModel) or not model.manifest.shortlist:
+        return None
+    if not compiled:
+        return PlainSecondStage(model)
+    from cqa_runtime.routing.second_stage.compiled import CompiledSecondStage
+
+    return CompiledSecondStage(model)

@@ -4,63 +4,71 @@ Files are named by their content and never change. Replacing manifest.json switc
 so a reader sees the old model or the new one, and a kill leaves one of the two.
 """
 
-import io
-import mmap
 import re
-from collections.abc import Iterator
+import stat
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import reduce
+from operator import and_
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
-import numpy as np
 from xxhash import xxh3_64_hexdigest
 
-from cqa_runtime.store.history import History
-from cqa_runtime.store.model import FORMAT_VERSION, Manifest, Model, Stored
+from cqa_runtime.store import migrations
+from cqa_runtime.store.manifest import FORMAT_VERSION, Kind, Manifest
+from cqa_runtime.store.model import MODEL_TYPES, Model
+from cqa_runtime.store.part_files import Entry, PartFiles, write_part
+from cqa_runtime.store.parts import MissingPart, assemble, named_parts
 from cqa_runtime.support.errors import CqaError
-from cqa_runtime.support.files import PathLike, open_output, write_json
+from cqa_runtime.support.files import PathLike, write_json
 from cqa_runtime.text.tokeniser import TOKENISER
 
 MANIFEST = "manifest.json"
 _OUR_FILE = re.compile(r"[\w.]+-[0-9a-f]{16}\.\w+|\..+\.partial")
 _MAKERS = {"cqa-model": "cqa-export", "cqa-run": "cqa-train"}
-_NPY_HEADER_LIMIT = 4096
-
-
-class _Entry(msgspec.Struct, frozen=True):
-    size: int
-    xxh3: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{16}$")]
 
 
 class _Listing(msgspec.Struct):
-    files: dict[Annotated[str, msgspec.Meta(pattern=r"^\w[\w.]*\.\w+$")], _Entry]
+    files: dict[Annotated[str, msgspec.Meta(pattern=r"^\w[\w.]*\.\w+$")], Entry]
+    checksum: str = ""  # Of the rest of the manifest.
 
 
 class _Header(msgspec.Struct):
     format: str
-    version: int
+    version: Annotated[int, msgspec.Meta(ge=1)]
 
 
-def load(path: PathLike, kind: str = "cqa-model") -> Model:
-    """Map and verify every file now, so that the model outlives a later update. Each is decoded when used."""
+def load(path: PathLike, kind: Kind = "cqa-model", skip: Iterable[str] = ()) -> Model:
+    """Read and verify a folder of any released format. `skip` names optional fields of the model to leave as None."""
     folder = Path(path)
     while True:
         text = _manifest_text(folder, kind)
-        manifest, listing = _parse_manifest(folder / MANIFEST, text, kind)
         try:
-            return Model(manifest, {name: _map(folder, name, entry) for name, entry in listing.files.items()})
+            return _read_model(folder, text, kind, skip)
         except FileNotFoundError as error:
+            # If the manifest has changed, a writer removed the file, and there is a newer model to read.
             if _manifest_text(folder, kind) == text:
                 raise CqaError(f"{error.filename} is missing; restore it or run {_MAKERS[kind]} again") from None
+        except MissingPart as missing:
+            raise CqaError(f"{folder / MANIFEST} is damaged: it lists no {missing.args[0]}") from None
 
 
-def read_manifest(path: PathLike, kind: str = "cqa-model") -> Manifest:
+def exists(path: PathLike) -> bool:
+    return Path(path, MANIFEST).exists()
+
+
+def version_of(path: PathLike) -> bytes:
+    """Differs for any two models, and is empty if there is none."""
+    return Path(path, MANIFEST).read_bytes() if exists(path) else b""
+
+
+def read_manifest(path: PathLike, kind: Kind = "cqa-model") -> Manifest:
     return _parse_manifest(Path(path, MANIFEST), _manifest_text(Path(path), kind), kind)[0]
 
 
-def check_ours(path: PathLike, kind: str = "cqa-model") -> None:
+def check_ours(path: PathLike, kind: Kind = "cqa-model") -> None:
     """Refuse a path that holds anything but a folder of this kind."""
     folder = Path(path)
     if not folder.exists() or (folder.is_dir() and not any(folder.iterdir())) or (folder / f".{kind}").exists():
@@ -70,7 +78,7 @@ def check_ours(path: PathLike, kind: str = "cqa-model") -> None:
 
 
 @contextmanager
-def locked(path: PathLike, kind: str = "cqa-model") -> Iterator[Path]:
+def locked(path: PathLike, kind: Kind = "cqa-model") -> Iterator[Path]:
     """Writers take turns. The lock file also marks the folder as ours before it has a manifest."""
     from filelock import FileLock
 
@@ -84,22 +92,45 @@ def locked(path: PathLike, kind: str = "cqa-model") -> Iterator[Path]:
 
 def save(model: Model, folder: Path) -> None:
     """Publish a model in a folder that the caller has `locked`, and remove the files of the one before."""
-    entries = {name: _write(folder, name, model) for name in sorted(model.parts)}
-    write_json(folder / MANIFEST, msgspec.structs.asdict(model.manifest) | {"files": entries})
-    current = {_file_name(name, entry) for name, entry in entries.items()}
+    mode = _strictest_mode(folder)
+    entries = {part: write_part(folder, part, value, mode) for part, value in named_parts(model)}
+    content = msgspec.to_builtins(model.manifest) | {"files": msgspec.to_builtins(dict(sorted(entries.items())))}
+    write_json(folder / MANIFEST, content | {"checksum": _checksum(content)})
+    current = {entry.file_name(part) for part, entry in entries.items()}
     for file in folder.iterdir():
         if _OUR_FILE.fullmatch(file.name) and file.name not in current:
             file.unlink()
 
 
-def _manifest_text(folder: Path, kind: str) -> bytes:
+def _checksum(content: dict[str, Any]) -> str:
+    rest = {name: value for name, value in content.items() if name != "checksum"}
+    return xxh3_64_hexdigest(msgspec.json.encode(rest, order="sorted"))
+
+
+def _strictest_mode(folder: Path) -> int | None:
+    """New files are as private as the owner made any of the old ones."""
+    files = [file for file in folder.iterdir() if file.name == MANIFEST or _OUR_FILE.fullmatch(file.name)]
+    return reduce(and_, (stat.S_IMODE(file.stat().st_mode) for file in files)) if files else None
+
+
+def _read_model(folder: Path, text: bytes, kind: Kind, skip: Iterable[str]) -> Model:
+    manifest, version, listing = _parse_manifest(folder / MANIFEST, text, kind)
+    parts, model_type = PartFiles(folder, listing.files), MODEL_TYPES[manifest.method]
+    given = {name: None for name in skip if name in model_type.__dataclass_fields__}
+    if version < FORMAT_VERSION:
+        given |= migrations.format_1_fields(manifest, parts)
+    return assemble(model_type, parts, manifest=manifest, version=xxh3_64_hexdigest(text), **given)
+
+
+def _manifest_text(folder: Path, kind: Kind) -> bytes:
     try:
         return (folder / MANIFEST).read_bytes()
     except (FileNotFoundError, NotADirectoryError):
         raise CqaError(f"{folder / MANIFEST} is missing; {_MAKERS[kind]} writes this folder") from None
 
 
-def _parse_manifest(file: Path, text: bytes, kind: str) -> tuple[Manifest, _Listing]:
+def _parse_manifest(file: Path, text: bytes, kind: Kind) -> tuple[Manifest, int, _Listing]:
+    """The manifest in today's format, the version that it was stored in, and its files."""
     try:
         header = msgspec.json.decode(text, type=_Header)
         if header.format != kind:
@@ -108,68 +139,13 @@ def _parse_manifest(file: Path, text: bytes, kind: str) -> tuple[Manifest, _List
             raise CqaError(
                 f"{file} has format version {header.version}, and this cqa reads up to {FORMAT_VERSION}; upgrade cqa"
             )
-        manifest = msgspec.json.decode(text, type=Manifest)
+        is_current = header.version == FORMAT_VERSION
+        manifest = msgspec.json.decode(text, type=Manifest) if is_current else migrations.format_1_manifest(text)
         if manifest.tokeniser != TOKENISER:
             raise CqaError(f"{file} needs the tokeniser {manifest.tokeniser}, and this cqa has {TOKENISER}")
-        return manifest, msgspec.json.decode(text, type=_Listing)
-    except ValueError as error:
+        listing = msgspec.json.decode(text, type=_Listing)
+        if is_current and listing.checksum != _checksum(msgspec.json.decode(text)):
+            raise ValueError("it does not match its own checksum")
+        return manifest, header.version, listing
+    except (ValueError, RecursionError) as error:
         raise CqaError(f"{file} is damaged: {error}") from None
-
-
-def _file_name(name: str, entry: _Entry) -> str:
-    stem, _, extension = name.rpartition(".")
-    return f"{stem}-{entry.xxh3}.{extension}"
-
-
-def _map(folder: Path, name: str, entry: _Entry) -> Stored:
-    file = folder / _file_name(name, entry)
-    with file.open("rb") as stream:
-        if (size := stream.seek(0, io.SEEK_END)) != entry.size:
-            raise CqaError(f"{file} is damaged: it has {size} bytes, and the manifest says {entry.size}")
-        content = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) if size else b""
-    if xxh3_64_hexdigest(content) != entry.xxh3:
-        raise CqaError(f"{file} is damaged or belongs to another model: its checksum is not the manifest's")
-    if isinstance(content, mmap.mmap) and file.suffix != ".npy" and hasattr(mmap, "MADV_DONTNEED"):
-        content.madvise(mmap.MADV_DONTNEED)  # Scoring may never read the history or the graphs.
-    return Stored(entry, partial(_decode, file, content))
-
-
-def _decode(file: Path, content: Any) -> Any:
-    if file.suffix == ".npy":
-        header = io.BytesIO(content[:_NPY_HEADER_LIMIT])
-        np.lib.format.read_magic(header)
-        shape, _, dtype = np.lib.format.read_array_header_1_0(header)
-        if dtype.hasobject:
-            raise CqaError(f"{file} holds pickled objects, which cqa never loads")
-        return np.frombuffer(content, dtype, offset=header.tell()).reshape(shape)
-    if file.suffix == ".json":
-        return msgspec.json.decode(content)
-    return History.decode(content) if file.suffix == ".jsonl" else content
-
-
-def _encode(name: str, value: Any) -> Any:
-    if name.endswith(".npy"):
-        stream = io.BytesIO()
-        np.lib.format.write_array(stream, np.asarray(value, order="C"), version=(1, 0), allow_pickle=False)
-        return stream.getbuffer()
-    if name.endswith(".json"):
-        return msgspec.json.encode(value)
-    return value.encode() if isinstance(value, History) else value
-
-
-def _write(folder: Path, name: str, model: Model) -> _Entry:
-    part = model.parts[name]
-    if isinstance(part, Stored) and _holds(folder, name, part.entry):
-        entry: _Entry = part.entry
-        return entry
-    content = _encode(name, model[name])
-    entry = _Entry(len(content), xxh3_64_hexdigest(content))
-    if not _holds(folder, name, entry):
-        with open_output(folder / _file_name(name, entry)) as stream:
-            stream.write(content)
-    return entry
-
-
-def _holds(folder: Path, name: str, entry: _Entry) -> bool:
-    file = folder / _file_name(name, entry)
-    return file.is_file() and xxh3_64_hexdigest(file.read_bytes()) == entry.xxh3

@@ -1,96 +1,169 @@
-"""A model or a run in memory: a manifest and named parts. `folder.py` puts it on disk."""
+"""The parts of each method's model. An annotation names the file that keeps a part, and `parts.py` follows it.
 
-from collections.abc import Callable, Iterable, Mapping
-from datetime import datetime
-from typing import Any, Literal
+A part with a default may be absent from a folder. So a run leaves out what only export makes, and a model that was
+stored before a part existed still opens.
+"""
+
+from dataclasses import dataclass, field, fields, replace
+from typing import Annotated, Any, Self
 
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import structs
 
 from cqa_runtime.store.history import History
-from cqa_runtime.support.errors import CqaError
-from cqa_runtime.text.tokeniser import TOKENISER
+from cqa_runtime.store.manifest import Manifest
 
-FORMAT_VERSION = 1
 # Encoders divide by the larger of this and the norm, so that an empty question stays finite in half precision.
 SMALLEST_NORM = 1e-3
 
-
-class Manifest(Struct, kw_only=True, frozen=True):
-    format: Literal["cqa-model", "cqa-run"] = "cqa-run"
-    version: int = FORMAT_VERSION
-    method: str
-    task: Literal["experts", "answers"] = "experts"
-    tokeniser: str = TOKENISER
-    encoder: Literal["cnn", "bag"] | None = None
-    shortlist: int = 0  # How many people the second stage re-ranks, if there is one.
-    settings: dict[str, Any] = {}
-    training: dict[str, Any] = {}
-    date: datetime | None = None
-    latest_post: datetime | None = None
-    salt: str = ""
-    forgotten: list[str] = []
+Weights = dict[str, np.ndarray]  # A torch module's state.
 
 
-class Stored:
-    """A part that is still on disk, and is decoded when first used."""
-
-    def __init__(self, entry: Any, decode: Callable[[], Any]) -> None:
-        self.entry = entry
-        self._decode = decode
-        self._value = None
-
-    def value(self) -> Any:
-        if self._value is None:
-            self._value = self._decode()
-        return self._value
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Parts:
+    def __post_init__(self) -> None:
+        # Numba compiles a kernel anew for arrays that are writable or laid out otherwise.
+        for part in fields(self):
+            object.__setattr__(self, part.name, _read_only(getattr(self, part.name)))
 
 
-class Model:
-    """A part's extension gives its type: .npy an array, .json plain data, .jsonl the history, else bytes."""
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class UserMatrix(Parts):
+    """The people to choose from, ascending by id: score = scale * (encoding . vector) + bias."""
 
-    def __init__(self, manifest: Manifest, parts: Mapping[str, Any]) -> None:
-        self.manifest = manifest
-        self.parts = dict(parts)
+    ids: Annotated[list[str], "user_ids.json"]
+    vectors: Annotated[np.ndarray, "users.npy"]
+    scale: Annotated[np.ndarray, "scale.npy"]
+    bias: Annotated[np.ndarray, "bias.npy"]
 
-    def __contains__(self, name: str) -> bool:
-        return name in self.parts
+    @classmethod
+    def of_directions(cls, ids: list[str], vectors: np.ndarray) -> Self:
+        """For scores that are plain cosines."""
+        lengths = np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
+        ones = np.ones(len(ids), np.float32)
+        return cls(ids=ids, vectors=vectors / lengths, scale=ones, bias=0 * ones)
 
-    def __getitem__(self, name: str) -> Any:
-        if name not in self.parts:
-            raise CqaError(f"this {self.manifest.method} model has no {name}; export it again")
-        part = self.parts[name]
-        return part.value() if isinstance(part, Stored) else part
-
-    def array(self, name: str) -> np.ndarray:
-        """Always read-only, so that Numba compiles each kernel once."""
-        view: np.ndarray = self[f"{name}.npy"].view()
-        view.flags.writeable = False
-        return view
-
-    def arrays(self, prefix: str) -> dict[str, np.ndarray]:
-        """The arrays whose names start with `prefix`, by the rest of their names."""
-        names = [name.removesuffix(".npy") for name in self.parts if name.endswith(".npy")]
-        return {name.removeprefix(prefix): self.array(name) for name in names if name.startswith(prefix)}
-
-    def blob(self, name: str) -> bytes:
-        return bytes(self[name])
-
-    @property
-    def history(self) -> History:
-        history: History = self["history.jsonl"]
-        return history
-
-    def changed(self, parts: Mapping[str, Any] = {}, drop: Iterable[str] = (), **manifest: Any) -> "Model":
-        dropped = set(drop)
-        kept = {name: part for name, part in self.parts.items() if name not in dropped}
-        return Model(structs.replace(self.manifest, **manifest), kept | dict(parts))
-
-    def with_history(self, history: History) -> "Model":
-        """Scoring reads only the keys and the names, so they are stored apart from the rest."""
-        parts = {"history.jsonl": history, "threads.json": sorted(history.threads), "names.json": history.names()}
-        return self.changed(parts, latest_post=history.latest_post())
+    def only(self, rows: list[int]) -> Self:
+        ids = [self.ids[row] for row in rows]
+        return replace(self, ids=ids, vectors=self.vectors[rows], scale=self.scale[rows], bias=self.bias[rows])
 
 
-def array_parts(arrays: Mapping[str, np.ndarray], prefix: str = "") -> dict[str, np.ndarray]:
-    return {f"{prefix}{name}.npy": np.asarray(array, order="C") for name, array in arrays.items()}
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Engines(Parts):
+    encoder: Annotated[bytes, "encoder.engine"]
+    step: Annotated[bytes, "scoring.engine"]
+    built_for: Annotated[dict[str, str], "engines.json"]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class KeyTable(Parts):
+    """A row for every key but the askers'. See `routing/state/keys.py`."""
+
+    channels: Annotated[np.ndarray, "keys.channels.npy"]
+    weights: Annotated[np.ndarray, "keys.weights.npy"]  # Within a question.
+    shares: Annotated[np.ndarray, "keys.shares.npy"]  # Of all answers, those that had the key.
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class CountTable(Parts):
+    """Who has answered each key. People are numbered by slot, and 64 slots make a block."""
+
+    starts: Annotated[np.ndarray, "counts.starts.npy"]  # [key] its first block
+    blocks: Annotated[np.ndarray, "counts.blocks.npy"]  # [block] which 64 slots it covers
+    masks: Annotated[np.ndarray, "counts.masks.npy"]  # [block] which of them have answered the key
+    firsts: Annotated[np.ndarray, "counts.firsts.npy"]  # [block] the row of `values` for the first of those
+    values: Annotated[np.ndarray, "counts.values.npy"]  # [entry, half-life]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class RouterState(Parts):
+    """What the router works out from the history, besides the user matrix. Askers are rows of its people."""
+
+    counts: CountTable
+    slots: Annotated[np.ndarray, "people.slots.npy"]  # [user]
+    volumes: Annotated[np.ndarray, "people.volumes.npy"]  # [user, half-life]
+    hidden: Annotated[np.ndarray, "people.hidden.npy"]  # [user, unit] their share of the second stage's layer
+    experience: Annotated[np.ndarray, "askers.experience.npy"]  # [asker]
+    # For each asker, the users who have answered them and the bonus of each.
+    contact_starts: Annotated[np.ndarray, "contacts.starts.npy"]
+    contact_users: Annotated[np.ndarray, "contacts.users.npy"]
+    contact_bonuses: Annotated[np.ndarray, "contacts.bonus.npy"]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Model(Parts):
+    """What every method has. A run is a model that has not been exported yet."""
+
+    manifest: Manifest
+    vocabulary: Annotated[list[str], "vocabulary.json"]
+    history: History
+    version: str = ""  # Of the folder that it was loaded from. It differs for any two models.
+
+    def changed(self, **manifest: Any) -> Self:
+        """With other values in its manifest."""
+        return replace(self, manifest=structs.replace(self.manifest, **manifest))
+
+    def with_history(self, history: History) -> Self:
+        return replace(self, history=history).changed(latest_post=history.latest_post())
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class ExpertModel(Model):
+    """Ranks people by the scoring formula alone, as Q-USER-CNN does."""
+
+    encoder: Annotated[Weights, "encoder.*.npy"]
+    users: UserMatrix = field(default_factory=lambda: UserMatrix.of_directions([], np.zeros((0, 0), np.float32)))
+    encoder_graph: Annotated[bytes, "encoder.onnx"] = b""
+    engines: Engines | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class RouterModel(ExpertModel):
+    """The default router, whose user matrix and state follow from its history and its date."""
+
+    keys: KeyTable
+    first: Annotated[Weights, "first.*.npy"]
+    second: Annotated[Weights, "second.*.npy"]
+    calibration: Annotated[np.ndarray, "calibration.npy"]  # [2, knot] scores and their log odds
+    state: RouterState | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class AnswerModel(Model):
+    """Ranks a thread's answers from their text alone, as Q-A-CNN does."""
+
+    ranker: Annotated[Weights, "ranker.*.npy"]
+    ranker_graph: Annotated[bytes, "ranker.onnx"] = b""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class FeatureAnswerModel(AnswerModel):
+    """Our own answer ranker, which also reads counted features and its authors' records."""
+
+    idf: Annotated[np.ndarray, "idf.npy"]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class SocialAnswerModel(AnswerModel):
+    """CRMNL, which also reads a vector for the asker."""
+
+    authors: Annotated[list[str], "user_ids.json"]
+    contexts: Annotated[np.ndarray, "contexts.npy"]
+
+
+MODEL_TYPES: dict[str, type[Model]] = {
+    "router": RouterModel,
+    "q-user-cnn": ExpertModel,
+    "answers": FeatureAnswerModel,
+    "q-a-cnn": AnswerModel,
+    "crmnl": SocialAnswerModel,
+}
+
+
+def _read_only(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _read_only(item) for name, item in value.items()}
+    if isinstance(value, np.ndarray):
+        value = np.asarray(value, order="C").view()
+        value.flags.writeable = False
+    return value

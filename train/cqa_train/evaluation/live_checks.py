@@ -8,6 +8,7 @@ import numpy as np
 
 from cqa_runtime.live.dispatcher import Dispatcher, Policy
 from cqa_runtime.posts.threads import helpful_answers
+from cqa_runtime.routing.names import UserNames
 from cqa_runtime.routing.router import Router
 from cqa_train.evaluation.metrics import calibration_report
 from cqa_train.evaluation.protocol import TestDay
@@ -23,7 +24,7 @@ class LiveChecks:
         self._right: Counter[int | None] = Counter()
         self._peaks: Counter[int | None] = Counter()
         self._forecasts: list[tuple[float, bool, int]] = []
-        self._names: dict[str, str] = {}
+        self._names: UserNames | None = None
         self._scorable = 0
 
     def add(self, day: TestDay, router: Router) -> None:
@@ -62,5 +63,8 @@ class LiveChecks:
             "people_asked": len(load),
             "busiest_three_share": sum(count for _, count in load.most_common(3)) / max(load.total(), 1),
             "most_in_a_day": self._peaks[cap],
-            "busiest": [(self._names.get(user, user), count) for user, count in load.most_common(_BUSIEST_LISTED)],
+            "busiest": [
+                (self._names and self._names.identity(user).name or user, count)
+                for user, count in load.most_common(_BUSIEST_LISTED)
+            ],
         }

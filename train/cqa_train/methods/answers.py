@@ -8,8 +8,9 @@ from torch.nn import functional
 from cqa_runtime.answers.features import FEATURES, AnswerFeatures
 from cqa_runtime.answers.inputs import feature_inputs
 from cqa_runtime.networks.encoders import unit_rows, with_weights
-from cqa_runtime.posts.threads import Answer
-from cqa_runtime.store.model import Manifest, Model, array_parts
+from cqa_runtime.posts.threads import merit
+from cqa_runtime.store.manifest import Manifest
+from cqa_runtime.store.model import FeatureAnswerModel
 from cqa_runtime.text.vocabulary import PADDING, UNKNOWN, Vocabulary
 from cqa_train.corpus import Corpus
 from cqa_train.loop import Options, fit, weights_of
@@ -19,7 +20,6 @@ from cqa_train.ranking import standardiser
 from cqa_train.settings import Count, NonNegative, Positive, Share
 from cqa_train.vectors.words import WordSettings, community_texts, word_table
 
-_ACCEPTED = 1e6
 _DEV_BATCH = 256
 
 
@@ -91,7 +91,7 @@ class _Threads(AnswerTask):
         return -float(sum(losses)) / len(dev) if len(dev) else None
 
 
-def fit_method(corpus: Corpus, settings: Settings, options: Options) -> Model:
+def fit_method(corpus: Corpus, settings: Settings, options: Options) -> FeatureAnswerModel:
     train, dev = split_paired(corpus, all_answers, WHO)
     vocabulary, vectors = word_table(corpus.threads, settings, options.seed)
     idf, history = _idf(corpus, vocabulary), corpus.history()
@@ -104,22 +104,18 @@ def fit_method(corpus: Corpus, settings: Settings, options: Options) -> Model:
     ranker = Ranker(len(vectors), settings.word_dimensions, settings.units, settings.dropout)
     ranker.vectors = torch.from_numpy(vectors)
     ranker.centre, ranker.inverse_spread = standardiser(inputs["answer_features"])
-    task = _Threads(ranker, inputs, answer_rows(train + dev), len(train), margin=0, worth=_worth)
+    task = _Threads(ranker, inputs, answer_rows(train + dev), len(train), margin=0, worth=merit)
     task.settings = settings
     manifest = Manifest(method="answers", task="answers", training=fit(task, settings, options, "answers"))
-    return Model(
-        manifest, array_parts(weights_of(task) | {"idf": idf}) | {"vocabulary.json": vocabulary.words}
-    ).with_history(history)
+    return FeatureAnswerModel(
+        manifest=manifest, vocabulary=vocabulary.words, history=history, ranker=weights_of(ranker), idf=idf
+    )
 
 
-def load_ranker(run: Model) -> nn.Module:
-    weights = run.arrays("ranker.")
+def load_ranker(run: FeatureAnswerModel) -> nn.Module:
+    weights = run.ranker
     words, size = weights["vectors"].shape
     return with_weights(Ranker(words, size, run.manifest.settings["units"]), weights)
-
-
-def _worth(answer: Answer) -> float:
-    return (answer.votes or 0) + _ACCEPTED * bool(answer.accepted)
 
 
 def _idf(corpus: Corpus, vocabulary: Vocabulary) -> np.ndarray:

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from cqa_runtime.answers.inputs import text_inputs
 from cqa_runtime.networks.encoders import unit_rows, with_weights
 from cqa_runtime.posts.threads import Answer
-from cqa_runtime.store.model import Manifest, Model, array_parts
+from cqa_runtime.store.manifest import Manifest
+from cqa_runtime.store.model import SocialAnswerModel
 from cqa_runtime.support.errors import CqaError
 from cqa_runtime.text.vocabulary import PADDING
 from cqa_train.corpus import Corpus
@@ -102,7 +103,7 @@ def draw_windows(
     return groups, users
 
 
-def fit_method(corpus: Corpus, settings: Settings, options: Options) -> Model:
+def fit_method(corpus: Corpus, settings: Settings, options: Options) -> SocialAnswerModel:
     train, dev = split_paired(corpus, all_answers, WHO)
     vocabulary, words = word_table(corpus.threads, settings, options.seed)
     social = Social(
@@ -126,14 +127,18 @@ def fit_method(corpus: Corpus, settings: Settings, options: Options) -> Model:
     )
     manifest = Manifest(method="crmnl", task="answers", training=fit(task, settings, options, "crmnl"))
     contexts = _contexts(ranker, vocabulary.matrix(list(map(social.text, social.authors))))
-    parts = array_parts(weights_of(task) | {"contexts": contexts})
-    return Model(manifest, parts | {"vocabulary.json": vocabulary.words, "user_ids.json": social.authors}).with_history(
-        corpus.history()
+    return SocialAnswerModel(
+        manifest=manifest,
+        vocabulary=vocabulary.words,
+        history=corpus.history(),
+        ranker=weights_of(ranker),
+        authors=social.authors,
+        contexts=contexts,
     )
 
 
-def load_ranker(run: Model) -> nn.Module:
-    weights = run.arrays("ranker.")
+def load_ranker(run: SocialAnswerModel) -> nn.Module:
+    weights = run.ranker
     words, size = weights["embedding.weight"].shape
     return with_weights(Crmnl(words, size, run.manifest.settings["dimensions"]), weights)
 

@@ -5,7 +5,8 @@ from torch import Tensor, nn
 
 from cqa_runtime.answers.inputs import text_inputs
 from cqa_runtime.networks.encoders import CnnEncoder, with_weights
-from cqa_runtime.store.model import Manifest, Model, array_parts
+from cqa_runtime.store.manifest import Manifest
+from cqa_runtime.store.model import AnswerModel
 from cqa_train.corpus import Corpus
 from cqa_train.loop import Options, fit, weights_of
 from cqa_train.pairwise.answer_task import WHO, AnswerTask, all_answers, answer_rows
@@ -33,19 +34,19 @@ def build_ranker(words: np.ndarray, settings: CnnSettings) -> QaCnn:
     return QaCnn(TrainingCnn(words, settings), TrainingCnn(words, settings))
 
 
-def fit_method(corpus: Corpus, settings: CnnSettings, options: Options) -> Model:
+def fit_method(corpus: Corpus, settings: CnnSettings, options: Options) -> AnswerModel:
     train, dev = split_paired(corpus, all_answers, WHO)
     vocabulary, words = word_table(corpus.threads, settings, options.seed)
     inputs = text_inputs(train + dev, vocabulary, settings.max_tokens)
     task = AnswerTask(build_ranker(words, settings), inputs, answer_rows(train + dev), len(train), settings.margin)
     task.mixed_precision = True
     manifest = Manifest(method="q-a-cnn", task="answers", training=fit(task, settings, options, "q-a-cnn"))
-    weights = {name: array for name, array in weights_of(task).items() if "answers.embedding" not in name}
-    return Model(manifest, array_parts(weights) | {"vocabulary.json": vocabulary.words}).with_history(corpus.history())
+    weights = {name: array for name, array in weights_of(task.ranker).items() if "answers.embedding" not in name}
+    return AnswerModel(manifest=manifest, vocabulary=vocabulary.words, history=corpus.history(), ranker=weights)
 
 
-def load_ranker(run: Model) -> nn.Module:
-    settings, weights = build_settings(CnnSettings, run.manifest.settings), run.arrays("ranker.")
+def load_ranker(run: AnswerModel) -> nn.Module:
+    settings, weights = build_settings(CnnSettings, run.manifest.settings), dict(run.ranker)
     weights["answers.embedding.weight"] = table = weights["questions.embedding.weight"]
     shape = len(table), settings.word_dimensions, settings.regions, settings.filters, settings.dimensions
     return with_weights(QaCnn(CnnEncoder(*shape), CnnEncoder(*shape)), weights)

@@ -11,7 +11,8 @@ from torch.nn import functional
 
 from cqa_runtime.networks.encoders import load_encoder
 from cqa_runtime.posts.threads import Answer, Thread, helpful_answers
-from cqa_runtime.store.model import Manifest, Model, array_parts
+from cqa_runtime.store.manifest import Manifest
+from cqa_runtime.store.model import ExpertModel, UserMatrix
 from cqa_runtime.support.console import log
 from cqa_runtime.text.tokeniser import question_words
 from cqa_runtime.text.vocabulary import Vocabulary
@@ -101,28 +102,28 @@ def build_task(corpus: Corpus, settings: Settings, seed: int) -> tuple[QUserCnn,
     return task, vocabulary, users
 
 
-def fit_method(corpus: Corpus, settings: Settings, options: Options) -> Model:
+def fit_method(corpus: Corpus, settings: Settings, options: Options) -> ExpertModel:
     task, vocabulary, users = build_task(corpus, settings, options.seed)
     manifest = Manifest(method="q-user-cnn", encoder="cnn", training=fit(task, settings, options, "q-user-cnn"))
-    parts = array_parts(weights_of(task)) | {"vocabulary.json": vocabulary.words, "user_ids.json": users}
-    return Model(manifest, parts).with_history(corpus.history())
+    return ExpertModel(
+        manifest=manifest,
+        vocabulary=vocabulary.words,
+        history=corpus.history(),
+        encoder=weights_of(task.encoder),
+        users=UserMatrix.of_directions(users, task.people.detach().numpy()),
+    )
 
 
-def deploy(run: Model) -> Model:
-    people = run.array("people")
-    formula = {
-        "users": people / np.linalg.norm(people, axis=1, keepdims=True).clip(1e-12),
-        "scale": np.ones(len(people), np.float32),
-        "bias": np.zeros(len(people), np.float32),
-    }
-    return run.changed(array_parts(formula), drop=["people.npy"])
+def deploy(run: ExpertModel) -> ExpertModel:
+    """Training has made its user matrix already."""
+    return run
 
 
-def reference(run: Model, deployed: Model, questions: Sequence[Thread]) -> np.ndarray:
+def reference(run: ExpertModel, deployed: ExpertModel, questions: Sequence[Thread]) -> np.ndarray:
     """[question, user] scores by the torch model."""
     words = [question_words(question, run.manifest.settings["max_tokens"]) for question in questions]
-    encodings = load_encoder(run)(torch.from_numpy(Vocabulary(deployed["vocabulary.json"]).matrix(words)))
-    return (encodings @ functional.normalize(torch.tensor(run.array("people"))).T).numpy()
+    encodings = load_encoder(run)(torch.from_numpy(Vocabulary(deployed.vocabulary).matrix(words)))
+    return (encodings @ functional.normalize(torch.tensor(run.users.vectors)).T).numpy()
 
 
 def social_edges(threads: Sequence[Thread]) -> Iterator[tuple[str, str]]:

@@ -1,12 +1,13 @@
 """Vote-ordered pairs of answers, and the hinge loss that both papers put on them."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cqa_runtime.posts.threads import Answer, Thread
+from cqa_runtime.posts.threads import Answer, Thread, merit
 from cqa_runtime.support.errors import CqaError
 from cqa_train.corpus import Corpus
 
@@ -16,10 +17,8 @@ _DEV_BATCH = 128
 
 Contenders = Callable[[Thread], list[Answer]]
 
-
-def votes_of(answer: Answer) -> float:
-    """Being accepted breaks a tie, so that communities with no votes still have pairs."""
-    return (answer.votes or 0) + 0.5 * bool(answer.accepted)
+# The papers go by votes. Being accepted only breaks a tie, so that communities with no votes still have pairs.
+votes_of = partial(merit, acceptance=0.5)
 
 
 def spread(answers: list[Answer]) -> list[Answer]:

@@ -6,16 +6,16 @@ from cqa_runtime.backends.base import Adjustments, Backend, TopK
 from cqa_runtime.backends.cpu.encoders import BagEncoder, CnnEncoder
 from cqa_runtime.backends.cpu.scan import Scanner
 from cqa_runtime.backends.pruning import Limits, typical_encoding
-from cqa_runtime.store.model import Model
+from cqa_runtime.store.model import ExpertModel
 
 
 class CpuBackend(Backend):
     name = "cpu"
 
-    def __init__(self, model: Model, threads: int) -> None:
+    def __init__(self, model: ExpertModel, threads: int) -> None:
         self.concurrency = threads
         self._encoder = CnnEncoder(model) if model.manifest.encoder == "cnn" else BagEncoder(model)
-        users, scale, bias = map(model.array, ("users", "scale", "bias"))
+        users, scale, bias = model.users.vectors, model.users.scale, model.users.bias
         limits = Limits.of(users, scale, bias, typical_encoding(model, self.encode))
         self._scanner = Scanner(users, scale, bias, limits)
 

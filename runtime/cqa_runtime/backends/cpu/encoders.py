@@ -4,12 +4,12 @@ import numpy as np
 
 from cqa_runtime.backends.cpu.simd import LANES, add, inlined, kernel, maximum, splat
 from cqa_runtime.backends.cpu.tiles import PANEL, ROWS, affine, load_panel_row, round_up, store_panel_row, to_panels
-from cqa_runtime.store.model import SMALLEST_NORM, Model
+from cqa_runtime.store.model import SMALLEST_NORM, ExpertModel
 
 
 class BagEncoder:
-    def __init__(self, model: Model) -> None:
-        self._embedding = model.array("encoder.embedding")
+    def __init__(self, model: ExpertModel) -> None:
+        self._embedding = model.encoder["embedding"]
 
     def __call__(self, tokens: np.ndarray) -> np.ndarray:
         return _encode_bags(tokens, self._embedding)
@@ -18,19 +18,19 @@ class BagEncoder:
 class CnnEncoder:
     """A convolution is a sum of per-word products, so each distinct word of a batch is multiplied once."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: ExpertModel) -> None:
         regions = model.manifest.settings["regions"]
-        dense = model.array("encoder.dense.weight")
-        self._embedding = model.array("encoder.embedding.weight")
+        dense = model.encoder["dense.weight"]
+        self._embedding = model.encoder["embedding.weight"]
         self._dimensions = len(dense)
         filters = dense.shape[1] // len(regions)
         spare = -filters % PANEL
         panels, biases = [], []
         for index, region in enumerate(regions):
-            weight = model.array(f"encoder.filters.{index}.weight")
+            weight = model.encoder[f"filters.{index}.weight"]
             by_offset = [to_panels(weight[:, :, offset]) for offset in range(region)]
             panels.append(np.stack(by_offset, axis=1).reshape(-1, PANEL, order="C"))
-            biases.append(np.pad(model.array(f"encoder.filters.{index}.bias"), (0, spare)))
+            biases.append(np.pad(model.encoder[f"filters.{index}.bias"], (0, spare)))
         depth = self._embedding.shape[1]
         stacked = np.concatenate(panels).reshape(-1, depth, PANEL)
         padded_dense = np.pad(dense.reshape(len(dense), len(regions), filters), ((0, 0), (0, 0), (0, spare)))
@@ -39,7 +39,7 @@ class CnnEncoder:
             to_panels(stacked.transpose(0, 2, 1).reshape(-1, depth)),
             np.concatenate(biases),
             to_panels(padded_dense.reshape(len(dense), -1)),
-            np.pad(model.array("encoder.dense.bias"), (0, -len(dense) % PANEL)),
+            np.pad(model.encoder["dense.bias"], (0, -len(dense) % PANEL)),
         )
 
     def __call__(self, tokens: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from cqa_runtime.backends.pytorch.messages import Answerer, pack, unpack
 from cqa_runtime.backends.pytorch.queues import CudaQueue, Queue
 from cqa_runtime.backends.pytorch.steps import BLOCK, DenseStep, Step
 from cqa_runtime.networks.encoders import load_encoder
-from cqa_runtime.store.model import Model
+from cqa_runtime.store.model import ExpertModel
 from cqa_runtime.support.console import log
 
 # What the encoder and the step take on at once.
@@ -26,7 +26,7 @@ _launching = threading.Lock()
 class TorchBackend(DeviceBackend):
     name = "torch"
 
-    def __init__(self, model: Model, threads: int, step: type[Step] | None = None) -> None:
+    def __init__(self, model: ExpertModel, threads: int, step: type[Step] | None = None) -> None:
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
         self._threads = threads
         self._encoder = load_encoder(model).requires_grad_(False).to(self.device)

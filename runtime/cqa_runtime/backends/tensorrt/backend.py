@@ -11,7 +11,7 @@ from cqa_runtime.backends.tensorrt.building import build_step
 from cqa_runtime.backends.tensorrt.engine import Engine
 from cqa_runtime.backends.tensorrt.provenance import check_engines, has_current_step
 from cqa_runtime.backends.tiled import TiledBackend
-from cqa_runtime.store.model import Model
+from cqa_runtime.store.model import ExpertModel
 from cqa_runtime.support.console import log
 
 
@@ -19,16 +19,16 @@ class TensorRtBackend(TiledBackend):
     name = "tensorrt"
     device = "cuda"
 
-    def __init__(self, model: Model, threads: int) -> None:
+    def __init__(self, model: ExpertModel, threads: int) -> None:
         check_engines(model)
-        self.precision = model["engines.json"]["precision"]
+        self.precision = model.engines.built_for["precision"]
         if has_current_step(model):
-            step = model.blob("scoring.engine")
+            step = model.engines.step
         else:
             log.info("Building the scoring engine, as the model's is another version's. cqa-export --trt stores it.")
-            step = build_step(model.array("users").shape[1], self.precision)
+            step = build_step(model.users.vectors.shape[1], self.precision)
         self._stream = cupy.cuda.Stream()
-        self._encoder = Engine(model.blob("encoder.engine"), "encoder.engine")
+        self._encoder = Engine(model.engines.encoder, "encoder.engine")
         self._step = Engine(step, "scoring.engine")
         super().__init__(model, threads)
 

@@ -4,7 +4,7 @@ from xxhash import xxh3_64_hexdigest
 
 from cqa_runtime.backends.gpus import require_gpu
 from cqa_runtime.backends.step_graph import step_text
-from cqa_runtime.store.model import Model
+from cqa_runtime.store.model import ExpertModel
 from cqa_runtime.support.errors import CqaError, require
 
 
@@ -20,18 +20,18 @@ def check_tensorrt() -> None:
         raise CqaError("; and ".join(problems))
 
 
-def provenance(model: Model, precision: str) -> dict[str, str]:
+def provenance(model: ExpertModel, precision: str) -> dict[str, str]:
     """What engines built here and now are for."""
     import tensorrt as trt
 
-    graphs = model.blob("encoder.onnx"), step_text(model.array("users").shape[1], precision).encode()
+    graphs = model.encoder_graph, step_text(model.users.vectors.shape[1], precision).encode()
     hashes = "-".join(map(xxh3_64_hexdigest, graphs))
     return {"gpu": require_gpu(), "tensorrt": trt.__version__, "graphs": hashes, "precision": precision}
 
 
-def check_engines(model: Model) -> None:
+def check_engines(model: ExpertModel) -> None:
     """Raise unless the encoder's engine serves. The step's can be built again without the run."""
-    if "engines.json" not in model:
+    if model.engines is None:
         raise CqaError("this model has no TensorRT engines; run cqa-export --trt on this machine")
     built, here = _built_and_here(model)
     for fact in ("gpu", "tensorrt", "encoder"):
@@ -41,13 +41,13 @@ def check_engines(model: Model) -> None:
             )
 
 
-def has_current_step(model: Model) -> bool:
+def has_current_step(model: ExpertModel) -> bool:
     built, here = _built_and_here(model)
     return built["step"] == here["step"]
 
 
-def _built_and_here(model: Model) -> list[dict[str, str]]:
-    built = model["engines.json"]
+def _built_and_here(model: ExpertModel) -> list[dict[str, str]]:
+    built = model.engines.built_for
     return [
         facts | dict(zip(("encoder", "step"), facts["graphs"].split("-"), strict=True))
         for facts in (built, provenance(model, built["precision"]))

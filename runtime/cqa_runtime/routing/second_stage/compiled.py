@@ -19,22 +19,26 @@ from cqa_runtime.backends.cpu.simd import (
 )
 from cqa_runtime.backends.cpu.tiles import PANEL, ROWS, affine, round_up, to_panels
 from cqa_runtime.routing.second_stage.base import (
+    AFTER_CHANNELS,
+    FIRST_STAGE,
     GAP,
-    PAIR_FEATURES,
+    LONGEST,
     PER_CHANNEL,
     SHARE,
     STRONGEST,
+    TAGGED,
+    WORDING,
     Keys,
     Network,
     SecondStage,
     Tables,
 )
-from cqa_runtime.routing.state.keys import ASKER, CHANNELS, NO_KEY, TAG, WORD
-from cqa_runtime.store.model import Model
+from cqa_runtime.routing.state.keys import NO_KEY, TAG, WORD
+from cqa_runtime.store.model import RouterModel
 
 
 class CompiledSecondStage(SecondStage):
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: RouterModel) -> None:
         super().__init__(model)
         self._packed = self.network._replace(pair=to_panels(self.network.pair))
 
@@ -45,12 +49,17 @@ class CompiledSecondStage(SecondStage):
 @kernel
 def pair_features(tables: Tables, keys: Keys, users: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """[question, place, feature] for training. Scoring uses each question's at once, and keeps none."""
-    features = np.zeros((*users.shape, PAIR_FEATURES), np.float32)
+    features = np.zeros((*users.shape, _feature_count(tables)), np.float32)
     scratch = _scratch(tables, users.shape[1])
     for question in range(len(users)):
         size = _filled(users[question], users.shape[1])
         _describe(tables, keys, question, users[question, :size], scores[question], features[question], scratch)
     return features
+
+
+@inlined
+def _feature_count(tables: Tables) -> int:
+    return tables.channel_count * PER_CHANNEL + AFTER_CHANNELS
 
 
 @inlined
@@ -68,7 +77,7 @@ def _scratch(tables: Tables, size: int) -> tuple[np.ndarray, np.ndarray, np.ndar
         np.zeros(slots // 64 + 1, np.int64),
         np.empty(slots, np.int32),
         np.empty(size, np.int32),
-        np.empty(CHANNELS, np.float32),
+        np.empty(tables.channel_count, np.float32),
     )
 
 
@@ -82,7 +91,7 @@ def _describe(
     features: np.ndarray,
     scratch: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
 ) -> None:
-    starts, blocks, masks, firsts, values, slots, volumes = tables
+    starts, blocks, masks, firsts, values, slots, volumes, channel_count = tables
     rows, channels, weights = keys
     listed, places, touched, mass = scratch
     count = 0
@@ -124,26 +133,26 @@ def _describe(
                 row = np.uint64(firsts[at] + count_bits(masks[at] & ((hits & -hits) - 1)))
                 line = features[np.uint64(places[np.uint64(wanted * 64 + lowest_bit(hits))])]
                 hits &= hits - 1
-                for life in range(3):
+                for life in range(LONGEST + 1):
                     line[column + np.uint64(life)] += weight * values[row, life]
                 line[column + np.uint64(SHARE)] += weight
                 strongest = column + np.uint64(STRONGEST)
-                line[strongest] = max(line[strongest], values[row, 2])
+                line[strongest] = max(line[strongest], values[row, LONGEST])
 
-    for channel in range(CHANNELS):
+    for channel in range(channel_count):
         if mass[channel] > 0:
-            inverse, usual = np.float32(1) / mass[channel], np.float32(channel != ASKER)
+            inverse, usual = np.float32(1) / mass[channel], np.float32(channel != channel_count - 1)
             column = np.uint64(channel * PER_CHANNEL)
             for place in range(len(users)):
                 line, volume = features[place], volumes[np.uint64(users[place])]
-                for life in range(3):
+                for life in range(LONGEST + 1):
                     line[column + np.uint64(life)] = line[column + np.uint64(life)] * inverse - usual * volume[life]
                 line[column + np.uint64(SHARE)] *= inverse
-                line[column + np.uint64(STRONGEST)] -= usual * volume[2]
-    wording, tagged = np.log1p(mass[WORD]), mass[TAG] > 0
+                line[column + np.uint64(STRONGEST)] -= usual * volume[LONGEST]
+    wording, tagged, rest = np.log1p(mass[WORD]), mass[TAG] > 0, channel_count * PER_CHANNEL
     for place in range(len(users)):
-        features[place, PAIR_FEATURES - 3], features[place, PAIR_FEATURES - 2] = wording, tagged
-        features[place, PAIR_FEATURES - 1] = scores[place]
+        features[place, rest + WORDING], features[place, rest + TAGGED] = wording, tagged
+        features[place, rest + FIRST_STAGE] = scores[place]
     for block in touched[:count]:
         listed[block] = 0
 
@@ -162,7 +171,7 @@ def _rerank(
     pair_panels, pair_bias, people, context_units, floors, output = network
     best_users, best_scores = users[:, :k].copy(), scores[:, :k].copy()
     units = len(pair_panels) * PANEL
-    features = np.zeros((round_up(shortlist, ROWS), PAIR_FEATURES), np.float32)
+    features = np.zeros((round_up(shortlist, ROWS), _feature_count(tables)), np.float32)
     hidden, bias = np.empty((len(features), units), np.float32), np.empty(units, np.float32)
     pairs, spare = np.empty(shortlist, np.int64), np.empty(shortlist, np.int64)
     scratch = _scratch(tables, shortlist)

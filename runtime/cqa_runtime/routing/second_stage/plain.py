@@ -3,8 +3,20 @@
 import numpy as np
 
 from cqa_runtime.backends.base import NOBODY, TopK
-from cqa_runtime.routing.second_stage.base import GAP, PER_CHANNEL, SHARE, STRONGEST, Keys, SecondStage
-from cqa_runtime.routing.state.keys import ASKER, CHANNELS, NO_KEY, TAG, WORD
+from cqa_runtime.routing.second_stage.base import (
+    AFTER_CHANNELS,
+    FIRST_STAGE,
+    GAP,
+    LONGEST,
+    PER_CHANNEL,
+    SHARE,
+    STRONGEST,
+    TAGGED,
+    WORDING,
+    Keys,
+    SecondStage,
+)
+from cqa_runtime.routing.state.keys import NO_KEY, TAG, WORD
 
 
 class PlainSecondStage(SecondStage):
@@ -13,7 +25,7 @@ class PlainSecondStage(SecondStage):
         for users, scores, shared, *own_keys in zip(*best, context, *keys, strict=True):
             if not (size := np.count_nonzero(users[: self.size] != NOBODY)):
                 continue
-            features = self._features(users[:size], scores[:size], Keys(*own_keys))
+            features = self.features(users[:size], scores[:size], Keys(*own_keys))
             hidden = features @ network.pair.T + network.bias + network.people[users[:size]]
             hidden += network.context[shared[shared != NO_KEY]].sum(axis=0)
             new = (np.maximum(hidden, network.floors) * network.output).sum(axis=1).astype(np.float32)
@@ -22,21 +34,24 @@ class PlainSecondStage(SecondStage):
             users[:size], scores[:size] = users[order], new[order]
         return TopK(best.users[:, :k], best.scores[:, :k])
 
-    def _features(self, users: np.ndarray, scores: np.ndarray, keys: Keys) -> np.ndarray:
-        features, mass = (
-            np.zeros((len(users), CHANNELS, PER_CHANNEL)),
-            np.bincount(keys.channels, keys.weights, CHANNELS),
-        )
+    def features(self, users: np.ndarray, scores: np.ndarray, keys: Keys) -> np.ndarray:
+        """[user, pair feature] for one question."""
+        channels = self.tables.channel_count
+        counted = np.zeros((len(users), channels, PER_CHANNEL))
+        mass = np.bincount(keys.channels, keys.weights, channels)
         for key, channel, weight in zip(*(column[keys.weights > 0] for column in keys), strict=True):
             found, values = self._look_up(key, self.tables.slots[users])
-            features[found, channel, :SHARE] += values * (weight / mass[channel])
-            features[found, channel, SHARE] += weight / mass[channel]
-            features[found, channel, STRONGEST] = np.maximum(features[found, channel, STRONGEST], values[:, -1])
-        usual = self.tables.volumes[users, None] * ((mass > 0) & (np.arange(CHANNELS) != ASKER))[:, None]
-        features[:, :, :SHARE] -= usual
-        features[:, :, STRONGEST] -= usual[:, :, -1]
-        question = np.broadcast_to([np.log1p(mass[WORD]), mass[TAG] > 0], (len(users), 2))
-        return np.column_stack([features.reshape(len(users), -1), question, scores])
+            counted[found, channel, :SHARE] += values * (weight / mass[channel])
+            counted[found, channel, SHARE] += weight / mass[channel]
+            counted[found, channel, STRONGEST] = np.maximum(counted[found, channel, STRONGEST], values[:, LONGEST])
+        # Evidence is measured against what their volume alone would give, except in the asker's channel.
+        is_relative = (mass > 0) & (np.arange(channels) != channels - 1)
+        usual = self.tables.volumes[users, None] * is_relative[:, None]
+        counted[:, :, :SHARE] -= usual
+        counted[:, :, STRONGEST] -= usual[:, :, LONGEST]
+        rest = np.empty((len(users), AFTER_CHANNELS))
+        rest[:, WORDING], rest[:, TAGGED], rest[:, FIRST_STAGE] = np.log1p(mass[WORD]), mass[TAG] > 0, scores
+        return np.column_stack([counted.reshape(len(users), -1), rest])
 
     def _look_up(self, key: int, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Which of these people have answered the key, and their values."""

@@ -1,79 +1,127 @@
-"""A history as arrays: one event per answer to someone else's question."""
+"""A history as the router reads it: one event per answer to someone else's question."""
 
 import math
-from collections.abc import Sequence
-from typing import cast
+from collections.abc import Iterator
 
 import numpy as np
 from scipy import sparse
 
 from cqa_runtime.posts.dates import DAY
-from cqa_runtime.posts.threads import helpful_answers
 from cqa_runtime.posts.timeline import VOTES_SETTLE
 from cqa_runtime.routing.state import keys
-from cqa_runtime.store.history import StoredThread
+from cqa_runtime.store.history import History
 from cqa_runtime.store.model import SMALLEST_NORM
+from cqa_runtime.store.tables import IN_TITLE, NO_TIME, TERM_BYTES, TERM_SHIFT
+from cqa_runtime.support.columns import ABSENT, Blobs, runs, stable_order, starts_of
 
-# An answer also counts for the hours around it. People answer up to some hours after a question is asked.
-_HOUR_SPREAD = {-2: 0.1, -1: 0.2, 0: 0.4, 1: 0.2, 2: 0.1}
-_ANSWER_HOUR_SPREAD = {-3: 0.1, -2: 0.2, -1: 0.3, 0: 0.3, 1: 0.1}
+_MICROSECONDS_PER_DAY = keys.SECONDS_PER_DAY * 1e6
+_TITLES_AT_ONCE = 50_000
 
 
 class Events:
-    """Times are in days. Events are sorted by user and time, and `users` by id.
+    """Times are in days. Events are sorted by user and time, and `users` by id. Threads and askers are the
+    history's rows.
 
     Every column may be read as of any morning: none tells of anything later than its own event, except
     `beaten`, which is a time.
+
+    For a history that has no dates to go by, `order_as_days` gives each thread a stand-in day. Votes on answers from
+    the day `votes_before` on are ignored.
     """
 
     def __init__(
-        self, threads: Sequence[StoredThread], embedding: np.ndarray, order_as_days: np.ndarray | None = None
+        self,
+        history: History,
+        layout: keys.KeyLayout,
+        terms: int,
+        order_as_days: np.ndarray | None = None,
+        votes_before: float = math.inf,
     ) -> None:
+        self.history, self.layout, self.term_count = history, layout, terms
         self.dated = order_as_days is None
         self.settle_days = VOTES_SETTLE / DAY if self.dated else 0.0
-        stated = keys.days_of(threads) if self.dated else np.full(len(threads), math.nan)
+        stated = in_days(history.asked_times())
         # An undated thread in a dated history counts as the oldest.
-        oldest = np.fmin.reduce(stated, initial=math.inf)
-        self.asked = np.where(np.isnan(stated), oldest, stated) if order_as_days is None else order_as_days
+        self.asked = np.where(np.isnan(stated), np.fmin.reduce(stated, initial=math.inf), stated)
+        self.asker = history.threads.asker
 
-        answers = [helpful_answers(thread) for thread in threads]
-        flat = [answer for group in answers for answer in group]
-        self.users, user = _number([cast(str, answer.user) for answer in flat])
-        thread = np.repeat(np.arange(len(threads)), list(map(len, answers)))
-        seconds = np.array([a.created.timestamp() if a.created and self.dated else math.nan for a in flat])
-        time = np.fmax(seconds / keys.SECONDS_PER_DAY, self.asked[thread])
-        order = np.lexsort((thread, time, user))
-        self.user, self.thread, self.time = user[order], thread[order], time[order]
-        self.votes = np.array([answer.votes or 0 for answer in flat], np.float32)[order]
-        self.accepted = np.array([bool(answer.accepted) for answer in flat], bool)[order]
-        self.beaten = _first_better(thread, time)[order] + self.settle_days
+        answers, rows = history.answers, history.helpful_answers()
+        thread, posted = answers.thread[rows], in_days(answers.created[rows])
+        time = np.fmax(posted, self.asked[thread])
+        is_fresh = np.isfinite(time) & (time >= votes_before)
+        votes = np.where(is_fresh, 0, np.nan_to_num(answers.votes[rows]))
+        accepted = (answers.accepted[rows] == 1) & ~is_fresh
+        seniority = np.where(np.isnan(posted), in_days(history.threads.created)[thread], posted)
+        contested = _best_first(thread, accepted, votes, np.nan_to_num(seniority, nan=-math.inf))
+        if order_as_days is not None:
+            stated[:] = posted[:] = math.nan
+            self.asked, time = order_as_days, order_as_days[thread]
+        beaten = np.full(len(rows), math.inf)
+        beaten[contested] = _first_better(thread[contested], time[contested]) + self.settle_days
 
-        self.askers, self.asker = _number([thread.asker or None for thread in threads])
-        rows = {name: row for row, name in enumerate(self.users)}
-        self.asker_user = np.array([*(rows.get(name, -1) for name in self.askers), -1])
-        self.terms = term_matrix([thread.terms for thread in threads], len(embedding))
-        self.context = keys.context_of(stated, [keys.style_of(t.title) for t in threads], self._experience())
-        self.keys = self._key_matrix(keys.hours_of(seconds[order] / keys.SECONDS_PER_DAY))
-        self.encodings = encode_terms(self.terms, embedding)
+        self.users, self.asker_user = _numbered_by_id(history, answers.user[rows])
+        by_time = np.argsort(time, kind="stable")
+        user = self.asker_user[answers.user[rows]]
+        order = by_time[stable_order(user[by_time])]
+        self.user, self.thread, self.time, self.beaten = user[order], thread[order], time[order], beaten[order]
+        self.votes, self.accepted = votes[order].astype(np.float32), accepted[order]
+
+        self.term_starts = history.threads.terms.starts // TERM_BYTES
+        self.flagged_terms = history.threads.terms.data.view("<i4")
+        questions = keys.Circumstances(stated, lambda: _each_text(history.threads.titles), self._experience)
+        self.context = layout.context_of(questions)  # [thread, context channel]
+        self.answer_context = self._answer_context(posted[order])  # [event, context channel]
+
+    @property
+    def key_count(self) -> int:
+        return self.term_count + self.layout.context_keys + len(self.history.people)
+
+    def terms_of(self, threads: np.ndarray, titles_only: bool = False) -> sparse.csr_array:
+        return term_matrix(self.history, threads, self.term_count, titles_only)
+
+    def key_totals(self) -> np.ndarray:
+        """For every key but the askers', how many answers had it."""
+        answers = np.bincount(self.thread, minlength=len(self.asked)).astype(np.float32)
+        terms = answers @ self.terms_of(np.arange(len(self.asked)))
+        context = self.answer_context[self.answer_context != keys.NO_KEY]
+        return np.concatenate([terms, np.bincount(context, minlength=self.layout.context_keys) @ self.layout.spreads()])
 
     def _experience(self) -> np.ndarray:
+        """Stand-in days tell nothing of what came before a question, as scoring could not repeat them."""
+        if not self.dated:
+            return np.full(len(self.asked), keys.NO_KEY)
         mornings = np.floor(self.asked)
-        asked = _count_before(self.asker, self.asked, self.asker, mornings)
-        answered = _count_before(self.user, self.time, self.asker_user[self.asker], mornings)
-        return np.where(self.asker < 0, keys.NO_KEY, keys.experience_of(asked, answered))
+        first_answers = np.append(self.time[np.flatnonzero(np.diff(self.user, prepend=-1))], math.inf)
+        answered = first_answers[self.asker_user[self.asker]] < mornings
+        experience = keys.experience_of(_earlier_days(self.asker, mornings), answered)
+        return np.where(self.asker == ABSENT, keys.NO_KEY, experience)
 
-    def _key_matrix(self, answer_hours: np.ndarray) -> sparse.csr_array:
-        """[event, key] how much each answer counts towards each key."""
-        context = self.context[self.thread]
-        blocks = [
-            self.terms[self.thread],
-            _one_hot(context[:, 0], 24, _HOUR_SPREAD),
-            _one_hot(answer_hours, 24, _ANSWER_HOUR_SPREAD),
-        ]
-        for column, (channel, size) in enumerate(keys.CONTEXT_SIZES.items()):
-            if channel not in (keys.HOUR, keys.ANSWER_HOUR):
-                blocks.append(_one_hot(context[:, column] - keys.CONTEXT_STARTS[channel], size))
-        return sparse.hstack([*blocks, _one_hot(self.asker[self.thread], len(self.askers))], format="csr")
+    def _answer_context(self, posted: np.ndarray) -> np.ndarray:
+        context = self.context[self.thread].astype(np.int16)
+        answers = keys.Circumstances(posted, list, lambda: np.zeros(0))
+        for column, channel in enumerate(self.layout.context.values()):
+            if channel.by_answer_time:
+                found = channel.keys_of(answers)
+                context[:, column] = np.where(found == keys.NO_KEY, found, found + self.layout.starts[column])
+        return context
+
+
+def in_days(times: np.ndarray) -> np.ndarray:
+    """A history's times as days since 1970, or NaN."""
+    return np.where(times == NO_TIME, math.nan, times / _MICROSECONDS_PER_DAY)
+
+
+def term_matrix(history: History, threads: np.ndarray, size: int, titles_only: bool = False) -> sparse.csr_array:
+    """[thread, term] ones."""
+    column = history.threads.terms
+    firsts = column.starts[threads] // TERM_BYTES
+    counts = column.starts[threads + 1] // TERM_BYTES - firsts
+    flagged = column.data.view("<i4")[runs(firsts, counts)]
+    present = (flagged & IN_TITLE).astype(np.float32) if titles_only else np.ones(len(flagged), np.float32)
+    matrix = sparse.csr_array((present, flagged >> TERM_SHIFT, starts_of(counts).astype(np.int32)), (len(counts), size))
+    if titles_only:
+        matrix.eliminate_zeros()
+    return matrix
 
 
 def encode_terms(terms: sparse.csr_array, embedding: np.ndarray) -> np.ndarray:
@@ -82,20 +130,26 @@ def encode_terms(terms: sparse.csr_array, embedding: np.ndarray) -> np.ndarray:
     return encodings
 
 
-def term_matrix(rows: Sequence[bytes], size: int) -> sparse.csr_array:
-    """[thread, term] ones, from the sets of terms that a history keeps."""
-    columns = np.frombuffer(bytearray().join(rows), "<i4")
-    starts = np.cumsum([0, *map(len, rows)]) // 4
-    matrix = sparse.csr_array((np.ones(len(columns), np.float32), columns, starts), (len(rows), size))
-    matrix.sum_duplicates()
-    matrix.data[:] = 1
-    return matrix
+def _each_text(column: Blobs) -> Iterator[str]:
+    for first in range(0, len(column), _TITLES_AT_ONCE):
+        yield from column.texts(np.arange(first, min(first + _TITLES_AT_ONCE, len(column))))
 
 
-def _number(names: Sequence[str | None]) -> tuple[list[str], np.ndarray]:
-    distinct = sorted({name for name in names if name is not None})
-    rows: dict[str | None, int] = {None: -1} | {name: row for row, name in enumerate(distinct)}
-    return distinct, np.fromiter(map(rows.__getitem__, names), np.int64, len(names))
+def _numbered_by_id(history: History, answerers: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The answerers' ids in order, and each person's place among them or -1. The last entry is for ABSENT."""
+    people = np.flatnonzero(np.bincount(answerers))
+    ids = history.people.ids.texts(people)
+    order = sorted(range(len(ids)), key=ids.__getitem__)
+    places = np.full(len(history.people) + 1, -1, np.int32)
+    places[people[order]] = np.arange(len(ids))
+    return [ids[place] for place in order], places
+
+
+def _best_first(thread: np.ndarray, accepted: np.ndarray, votes: np.ndarray, posted: np.ndarray) -> np.ndarray:
+    """The answers that have rivals, by thread, and within each in the order of `helpful_answers`."""
+    contested = np.flatnonzero(np.bincount(thread)[thread] > 1)
+    columns = posted, -votes, ~accepted, thread
+    return contested[np.lexsort([column[contested] for column in columns])]
 
 
 def _first_better(thread: np.ndarray, time: np.ndarray) -> np.ndarray:
@@ -103,21 +157,19 @@ def _first_better(thread: np.ndarray, time: np.ndarray) -> np.ndarray:
     first = np.full(len(time), math.inf)
     later = np.flatnonzero(thread[1:] == thread[:-1]) + 1
     place = later - np.searchsorted(thread, thread[later])
-    order = np.argsort(place, kind="stable")
+    order = stable_order(place)
     for step in np.split(later[order], np.flatnonzero(np.diff(place[order])) + 1):
         first[step] = np.minimum(first[step - 1], time[step - 1])
     return first
 
 
-def _count_before(owners: np.ndarray, times: np.ndarray, who: np.ndarray, mornings: np.ndarray) -> np.ndarray:
-    span = 1 << 24  # More days than any date is from 1970.
-    posts = np.sort(owners * span + np.floor(times))
-    return np.searchsorted(posts, who * span + mornings) - np.searchsorted(posts, who * span - span // 2)
-
-
-def _one_hot(values: np.ndarray, size: int, spread: dict[int, float] | None = None) -> sparse.csr_array:
-    spread, known = spread or {0: 1.0}, values >= 0
-    columns = (values[known, None] + list(spread)) % max(size, 1)
-    weights = np.tile(np.array(list(spread.values()), np.float32), len(columns))
-    starts = np.concatenate([[0], np.cumsum(known)]) * len(spread)
-    return sparse.csr_array((weights, columns.ravel().astype(np.int32), starts), (len(values), size))
+def _earlier_days(owners: np.ndarray, days: np.ndarray) -> np.ndarray:
+    """For each post, how many its owner had made on earlier days."""
+    by_day = np.argsort(days, kind="stable")
+    order = by_day[stable_order(owners[by_day] - ABSENT)]
+    places = np.arange(len(order))
+    opens_owner = np.diff(owners[order], prepend=ABSENT - 1) != 0
+    opens_day = opens_owner | (days[order] != np.roll(days[order], 1))
+    counts = np.empty(len(order), np.int64)
+    counts[order] = np.maximum.accumulate(places * opens_day) - np.maximum.accumulate(places * opens_owner)
+    return counts

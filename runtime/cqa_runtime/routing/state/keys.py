@@ -1,29 +1,41 @@
 """What the router counts about each person: the keys of the questions they answered.
 
-Keys share one numbering: the vocabulary's words and tags, then the context keys below, then one key per asker.
+Every key belongs to a named channel. Keys share one numbering: the vocabulary's words and tags, then the keys of the
+model's context channels, then one key for each person as an asker.
 """
 
 import math
-from collections.abc import Iterable, Sequence
-from itertools import chain
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 from unicodedata import normalize
 
 import numpy as np
 
 from cqa_runtime.posts.threads import Thread, asked_at
+from cqa_runtime.support.errors import CqaError
 from cqa_runtime.text.tokeniser import question_words
 from cqa_runtime.text.vocabulary import PADDING, UNKNOWN
 
 TAG_MARK = "tag:"  # No word has a colon.
-WORD, TAG, HOUR, ANSWER_HOUR, WEEKDAY, STYLE, EXPERIENCE, ASKER = range(8)
-CHANNELS = 8
-CONTEXT_SIZES = {HOUR: 24, ANSWER_HOUR: 24, WEEKDAY: 7, STYLE: 32, EXPERIENCE: 10}
-CONTEXT_STARTS = dict(zip(CONTEXT_SIZES, np.cumsum([0, *CONTEXT_SIZES.values()]).tolist(), strict=False))
-CONTEXT_KEYS = sum(CONTEXT_SIZES.values())
+WORD, TAG = 0, 1  # Every model's first two channels. Its last is the asker's.
 NO_KEY = -1
 SECONDS_PER_DAY = 86_400
 MOST_TAGS = 20
+
+
+class Circumstances(NamedTuple):
+    """What is known of some questions besides their terms. The last two are worked out only if a channel asks."""
+
+    days: np.ndarray  # When each was asked, in days since 1970, or NaN.
+    titles: Callable[[], Iterable[str | None]]
+    experience: Callable[[], np.ndarray]  # The class of each one's asker, or NO_KEY.
+
+
+class ContextChannel(NamedTuple):
+    size: int
+    keys_of: Callable[[Circumstances], np.ndarray]  # For each question, a number below `size` or NO_KEY.
+    spread: dict[int, float] = {0: 1.0}  # How much an answer counts towards its key and the neighbouring ones.
+    by_answer_time: bool = False  # An answer counts by when it was posted, and not by when it was asked for.
 
 
 def tag_terms(tags: list[str] | None) -> list[str]:
@@ -35,17 +47,11 @@ def question_terms(question: Thread, limit: int) -> list[str]:
 
 
 def as_sets(tokens: np.ndarray) -> np.ndarray:
-    """Each known term once per row, in falling order, then padding."""
+    """Each known term once per row, in falling order, with padding in place of its repeats."""
     tokens = -np.sort(-tokens, axis=1)
-    tokens[:, 1:][(tokens[:, 1:] == tokens[:, :-1]) & (tokens[:, 1:] != UNKNOWN)] = PADDING
+    later, earlier = tokens[:, 1:], tokens[:, :-1]
+    later[(later == earlier) & (later != UNKNOWN)] = PADDING
     return tokens
-
-
-def key_channels(words: Sequence[str]) -> np.ndarray:
-    """The channel of every key but the askers'."""
-    terms = (TAG if word.startswith(TAG_MARK) else WORD for word in words)
-    context = np.repeat(list(CONTEXT_SIZES), list(CONTEXT_SIZES.values()))
-    return np.fromiter(chain(terms, context), np.int8)
 
 
 def days_of(threads: Iterable[Thread]) -> np.ndarray:
@@ -56,15 +62,21 @@ def days_of(threads: Iterable[Thread]) -> np.ndarray:
 
 def hours_of(days: np.ndarray) -> np.ndarray:
     """A time of exactly midnight is a whole-day date, which has no hour."""
-    return np.where(days % 1 > 0, days % 1 * 24, NO_KEY).astype(np.int32)
+    time_of_day = days - np.floor(days)
+    return np.where(time_of_day > 0, time_of_day * 24, NO_KEY).astype(np.int32)
+
+
+def weekdays_of(days: np.ndarray) -> np.ndarray:
+    return np.where(np.isnan(days), NO_KEY, days % 7).astype(np.int32)
 
 
 def style_of(title: str | None) -> int:
     """How a title is written, which says something of who asked it and how carefully."""
-    if not title:
+    if not (title := title and " ".join(title.split())):
         return NO_KEY
     length = min(len(title) // 25, 3)
-    return length * 8 + (title[-1] in "?？") * 4 + title[0].islower() * 2 + ("$" in title or "`" in title)
+    is_question, is_casual, has_code = title[-1] in "?？", title[0].islower(), "$" in title or "`" in title
+    return length * 8 + is_question * 4 + is_casual * 2 + has_code
 
 
 def experience_of(asked: Any, answered: Any) -> Any:
@@ -72,9 +84,58 @@ def experience_of(asked: Any, answered: Any) -> Any:
     return np.minimum(np.log2(1 + asked), 4).astype(np.int32) * 2 + (answered > 0)
 
 
-def context_of(days: np.ndarray, styles: Any, experience: Any) -> np.ndarray:
-    """[question, context channel] keys, counted from the first context key, or NO_KEY."""
-    hours = hours_of(days)
-    weekdays = np.where(np.isnan(days), NO_KEY, days % 7).astype(np.int32)
-    values = np.stack([hours, hours, weekdays, styles, experience], axis=1)
-    return np.where(values == NO_KEY, NO_KEY, values + list(CONTEXT_STARTS.values())).astype(np.int32)
+# Stored models name these, so a channel's meaning must never change. Add another in its place.
+CONTEXT_CHANNELS = {
+    "hour": ContextChannel(24, lambda asked: hours_of(asked.days), {-2: 0.1, -1: 0.2, 0: 0.4, 1: 0.2, 2: 0.1}),
+    # People answer up to some hours after a question is asked.
+    "answer_hour": ContextChannel(
+        24, lambda asked: hours_of(asked.days), {-3: 0.1, -2: 0.2, -1: 0.3, 0: 0.3, 1: 0.1}, by_answer_time=True
+    ),
+    "weekday": ContextChannel(7, lambda asked: weekdays_of(asked.days)),
+    "style": ContextChannel(32, lambda asked: np.fromiter(map(style_of, asked.titles()), np.int32)),
+    "experience": ContextChannel(10, lambda asked: asked.experience()),
+}
+
+
+class KeyLayout:
+    """The numbering of one model's keys. `channels` are the names in its manifest."""
+
+    def __init__(self, channels: Sequence[str]) -> None:
+        self.channels = list(channels)
+        context_names = self.channels[TAG + 1 : -1]
+        if self.channels != channel_names(context_names) or not CONTEXT_CHANNELS.keys() >= set(context_names):
+            raise CqaError(f"this model has the channels {channels}, which this cqa does not know; upgrade cqa")
+        self.context = {name: CONTEXT_CHANNELS[name] for name in context_names}
+        self._sizes = np.array([channel.size for channel in self.context.values()], np.int32)
+        self.starts = np.cumsum(self._sizes, dtype=np.int32) - self._sizes  # Counted from the first context key.
+        self.context_keys = int(self._sizes.sum())
+
+    def columns(self, *names: str) -> np.ndarray:
+        """Where these channels are in a context array. Those that the model lacks are passed over."""
+        return np.flatnonzero([name in names for name in self.context])
+
+    def key_channels(self, words: Sequence[str]) -> np.ndarray:
+        """The channel of every key but the askers'."""
+        terms = [TAG if word.startswith(TAG_MARK) else WORD for word in words]
+        context = np.repeat(TAG + 1 + np.arange(len(self.context)), self._sizes)
+        return np.concatenate([terms, context]).astype(np.int8)
+
+    def context_of(self, questions: Circumstances) -> np.ndarray:
+        """[question, context channel] keys, counted from the first context key, or NO_KEY."""
+        context = np.empty((len(questions.days), len(self.context)), np.int32)
+        for column, channel in enumerate(self.context.values()):
+            context[:, column] = channel.keys_of(questions)
+        return np.add(context, self.starts, out=context, where=context != NO_KEY)
+
+    def spreads(self) -> np.ndarray:
+        """[context key, context key] how much an answer with the first counts towards the second."""
+        weights = np.zeros((self.context_keys, self.context_keys), np.float32)
+        for start, channel in zip(self.starts, self.context.values(), strict=True):
+            keys = np.arange(channel.size)
+            for shift, weight in channel.spread.items():
+                weights[start + keys, start + (keys + shift) % channel.size] = weight
+        return weights
+
+
+def channel_names(context_channels: Iterable[str]) -> list[str]:
+    return ["word", "tag", *context_channels, "asker"]

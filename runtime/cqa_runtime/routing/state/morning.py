@@ -6,19 +6,15 @@ import numpy as np
 from scipy import sparse
 
 from cqa_runtime.routing.state import keys
+from cqa_runtime.routing.state.counting import EventKeys, Spans, count_keys
 from cqa_runtime.routing.state.events import Events
+from cqa_runtime.support.columns import ABSENT
 
 COUNT_HALF_LIVES = (5.0, 40.0, 300.0)
 # A person's counts are blended with this many answers' worth of the community's habits.
 PRIOR_ANSWERS = 20.0
-_ACTIVITY_HALF_LIVES = (1.0, 3.0, 10.0, 30.0, 120.0, np.inf)
-_TOPIC_HALF_LIFE = 240.0
 _CONTACT_HALF_LIFE = 120.0
-_TOPIC_SHRINKAGE = 2.0
-_FRESH_DAYS = 2.0
 _MOST_HALVINGS = 60  # No weight fades to zero, so all half-lives count the same (key, person) pairs.
-
-FEATURE_GROUPS = {"activity": 10, "recency": 2, "pace": 4, "quality": 5, "asking": 2, "focus": 1}
 
 
 class Counts(NamedTuple):
@@ -30,54 +26,36 @@ class Counts(NamedTuple):
 
 
 class Morning:
-    """`people` are the candidates: rows of `events.users` with an answer before `day`. Results follow them."""
+    """`people` are the candidates: rows of `events.users` with an answer before `day`. Results follow them.
+
+    `known` are the events before that day, and `thread`, `time` and `age` have an entry for each. Person i's are
+    those from `bounds[i]` up to `bounds[i + 1]`.
+    """
 
     def __init__(self, events: Events, day: float) -> None:
         self.events, self.day = events, day
-        self._known = np.flatnonzero(events.time < day)
-        user = events.user[self._known]
-        self._starts = np.flatnonzero(np.diff(user, prepend=-1))
-        self._bounds = np.append(self._starts, len(user))
-        self.people = user[self._starts]
-        self._thread, self._time = events.thread[self._known], events.time[self._known]
-        self._age = (day - self._time).astype(np.float32) * events.dated
+        self.known = np.flatnonzero(events.time < day)
+        user = events.user[self.known]
+        firsts = np.flatnonzero(np.diff(user, prepend=-1))
+        self.bounds, self.people = np.append(firsts, len(user)), user[firsts]
+        self.thread, self.time = events.thread[self.known], events.time[self.known]
+        self.age = (day - self.time).astype(np.float32) * events.dated
+        self._faded: dict[float, np.ndarray] = {}
 
-    def topics(self) -> np.ndarray:
-        """The faded mean of the encodings of the questions each has answered, shrunk towards zero."""
-        weights = self._faded(_TOPIC_HALF_LIFE)
-        weights /= np.repeat(self._sum(weights) + _TOPIC_SHRINKAGE, np.diff(self._bounds))
-        answered = sparse.csr_array((weights, self._thread, self._bounds), (len(self.people), len(self.events.asked)))
-        return answered @ self.events.encodings
+    def faded(self, half_life: float) -> np.ndarray:
+        """[known event] what is left of its weight."""
+        if half_life not in self._faded:
+            halvings = np.minimum(self.age * np.float32(1 / half_life), _MOST_HALVINGS)
+            self._faded[half_life] = np.exp2(-halvings)
+        return self._faded[half_life]
 
-    def features(self, topics: np.ndarray) -> np.ndarray:
-        """[person, feature], in the order of FEATURE_GROUPS."""
-        events, total = self.events, self._sum
-        faded = {life: self._faded(life) for life in _ACTIVITY_HALF_LIVES}
-        delay = (self._time - events.asked[self._thread]).astype(np.float32)
-        new_day = np.diff(np.floor(self._time), prepend=-np.inf) != 0
-        new_day[self._starts] = True
-        activity = [*faded.values(), faded[10] * new_day, faded[120] * new_day]
-        activity += [faded[life] * (delay < _FRESH_DAYS) for life in (3, 30)]
-        rivals = np.bincount(self._thread)[self._thread].astype(np.float32)
-        lately = total(faded[120]) + 1
-        asked = np.flatnonzero(events.asked < self.day)
-        askers = events.asker_user[events.asker[asked]] + 1
-        fresh_asks = np.exp2((events.asked[asked] - self.day) * events.dated / 10)
-        columns = [
-            *(np.log(total(weights) + 0.05) for weights in activity),
-            np.log(self._age[self._bounds[1:] - 1] + 0.1),
-            np.log1p(self._age[self._starts]),
-            *(total(faded[120] * habit) / lately for habit in (np.log(delay + 0.01), np.log(rivals), rivals == 1)),
-            total(faded[120] * (delay < _FRESH_DAYS)) / lately,
-            *self._quality(faded[30]),
-            *(np.log1p(np.bincount(askers, w, len(events.users) + 1)[self.people + 1]) for w in (fresh_asks, None)),
-            np.sqrt(np.einsum("ij,ij->i", topics, topics)),
-        ]
-        return np.stack(columns, axis=1, dtype=np.float32)
+    def total(self, per_event: np.ndarray) -> np.ndarray:
+        """[person] the sum over their known events."""
+        return np.add.reduceat(per_event, self.bounds[:-1], dtype=np.float32)
 
     def volumes(self) -> np.ndarray:
         """[person, half-life] the value in `counts` that someone with no preferences would have."""
-        totals = np.stack([self._sum(self._faded(life)) for life in COUNT_HALF_LIVES], axis=1)
+        totals = np.stack([self.total(self.faded(life)) for life in COUNT_HALF_LIVES], axis=1)
         return np.log1p(totals / np.float32(PRIOR_ANSWERS))
 
     def counts(self, shares: np.ndarray, people: np.ndarray, wanted: np.ndarray | None = None) -> Counts:
@@ -85,60 +63,52 @@ class Morning:
 
         `shares` holds, for every key but the askers', the share of all answers that had it.
         """
-        sizes = np.diff(self._bounds)[people]
-        bounds = np.concatenate([[0], np.cumsum(sizes)])
-        chosen = np.repeat(self._starts[people] - bounds[:-1], sizes) + np.arange(bounds[-1])
-        by_event = self.events.keys[self._known[chosen]]
-        chance = np.concatenate([shares * PRIOR_ANSWERS, np.ones(len(self.events.askers))], dtype=np.float32)
-        if wanted is not None:
-            by_event, chance = by_event[:, wanted], chance[wanted]
-        # Within each key, events come out sorted by person, so a person's are adjacent.
-        by_key = by_event.tocsc()
-        owner = np.repeat(np.arange(len(people), dtype=np.int32), sizes)[by_key.indices]
-        opens = np.diff(owner, prepend=-1) != 0
-        opens[by_key.indptr[:-1][np.diff(by_key.indptr) > 0]] = True
-        firsts = np.flatnonzero(opens)
-        starts = np.searchsorted(firsts, by_key.indptr)
-        sums = [
-            np.add.reduceat(self._faded(life, chosen)[by_key.indices] * by_key.data, firsts)
-            for life in COUNT_HALF_LIVES
-        ]
-        values = np.log1p(np.stack(sums, axis=1) / np.repeat(chance, np.diff(starts))[:, None])
-        return Counts(starts, owner[firsts], values)
+        wanted = np.arange(self.events.key_count) if wanted is None else wanted
+        columns = np.full(self.events.key_count, -1, np.int32)
+        columns[wanted] = np.arange(len(wanted))
+        fading = np.stack([self.faded(life) for life in COUNT_HALF_LIVES], axis=1)
+        spans = Spans(self.bounds[people], self.bounds[people + 1])
+        starts, users, values = count_keys(spans, self._event_keys(), fading, columns, len(wanted))
+        # One answer to an asker is as much as chance would give.
+        chance = np.append(shares * np.float32(PRIOR_ANSWERS), np.float32(1))[wanted.clip(max=len(shares))]
+        values /= np.repeat(chance, np.diff(starts))[:, None]
+        return Counts(starts, users, np.log1p(values, out=values))
 
     def contacts(self, askers: np.ndarray) -> sparse.csr_array:
-        """[asker, person] log(1 + faded answers to that asker's questions). An asker of -1 has none."""
-        helped = self.events.asker[self._thread]
-        chosen = np.flatnonzero((helped >= 0) & np.isin(helped, askers, kind="table"))
+        """[asker, person] log(1 + faded answers to that asker's questions). An asker of ABSENT has none."""
         distinct, rows = np.unique(askers, return_inverse=True)
-        cells = np.searchsorted(distinct, helped[chosen]), np.searchsorted(self._starts, chosen, "right") - 1
-        counts = sparse.csr_array((self._faded(_CONTACT_HALF_LIFE, chosen), cells), (len(distinct), len(self.people)))
+        places = np.full(len(self.events.asker_user), -1, np.int32)
+        places[distinct] = np.arange(len(distinct))
+        places[ABSENT] = -1
+        helped = places[self.events.asker[self.thread]]
+        chosen = np.flatnonzero(helped >= 0)
+        helpers = np.searchsorted(self.bounds, chosen, "right") - 1
+        weights = self.faded(_CONTACT_HALF_LIFE)[chosen]
+        counts = sparse.csr_array((weights, (helped[chosen], helpers)), (len(distinct), len(self.people)))
         return counts.log1p()[rows]
 
     def experience(self) -> np.ndarray:
-        """Each of `events.askers`' class this morning."""
+        """The class that each of the history's people has this morning, as an asker."""
         events = self.events
-        asked = np.bincount(events.asker[events.asked < self.day] + 1, minlength=len(events.askers) + 1)[1:]
+        askers = events.asker[(events.asked < self.day) & (events.asker != ABSENT)]
+        asked = np.bincount(askers, minlength=len(events.history.people))
         experience: np.ndarray = keys.experience_of(asked, np.isin(events.asker_user[:-1], self.people))
         return experience
 
-    def _quality(self, recent: np.ndarray) -> list[np.ndarray]:
-        events, total = self.events, self._sum
-        settled = (self._time + events.settle_days < self.day).astype(np.float32)
-        won = settled * (events.beaten[self._known] >= self.day)
-        usual = float(won.sum() / max(settled.sum(), 1))
-        chance = 1 / np.bincount(self._thread, settled).astype(np.float32).clip(1)[self._thread]
-        votes, judged = events.votes[self._known], total(settled) + 3
-        return [
-            (total(won) + 3 * usual) / judged,
-            (total(won * recent) + 3 * usual) / (total(settled * recent) + 3),
-            total(won - settled * chance) / (total(settled * (1 - chance)) + 3),
-            total(settled * np.sign(votes) * np.log1p(np.abs(votes))) / judged,
-            total(settled * events.accepted[self._known]) / judged,
-        ]
-
-    def _faded(self, half_life: float, chosen: np.ndarray | slice = slice(None)) -> np.ndarray:
-        return np.exp2(np.maximum(self._age[chosen] * np.float32(-1 / half_life), -_MOST_HALVINGS))
-
-    def _sum(self, per_event: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(per_event, self._starts, dtype=np.float32)
+    def _event_keys(self) -> EventKeys:
+        events, spreads = self.events, self.events.layout.spreads()
+        neighbours = int(np.count_nonzero(spreads, axis=1).max(initial=0))
+        heaviest = np.argsort(-spreads, axis=1, kind="stable")[:, :neighbours]
+        weights = np.take_along_axis(spreads, heaviest, axis=1)
+        most_terms = int(np.diff(events.term_starts).max(initial=0))
+        return EventKeys(
+            thread=self.thread,
+            term_starts=events.term_starts,
+            flagged_terms=events.flagged_terms,
+            context=events.answer_context[self.known],
+            spread_keys=np.where(weights > 0, events.term_count + heaviest, keys.NO_KEY),
+            spread_weights=weights,
+            asker=events.asker,
+            first_asker_key=events.term_count + events.layout.context_keys,
+            most_keys=most_terms + len(events.layout.context) * neighbours + 1,
+        )

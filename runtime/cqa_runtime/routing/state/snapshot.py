@@ -1,84 +1,86 @@
 """Turns a morning into the arrays that scoring reads: the user matrix, and the second stage's tables."""
 
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from cqa_runtime.routing.state import keys
 from cqa_runtime.routing.state.events import Events
+from cqa_runtime.routing.state.features import person_features
 from cqa_runtime.routing.state.morning import Counts, Morning
-from cqa_runtime.store.model import Model, array_parts
+from cqa_runtime.routing.state.topics import Topics
+from cqa_runtime.store.model import CountTable, RouterModel, RouterState, UserMatrix, Weights
 
-Weights = Mapping[str, np.ndarray]
-
-
-def morning_of(model: Model) -> Morning:
-    threads, embedding, date = model.history.in_order(), model.array("encoder.embedding"), model.manifest.date
-    if date is None or not model.manifest.training["dated"]:
-        return Morning(Events(threads, embedding, np.zeros(len(threads))), 1.0)
-    return Morning(Events(threads, embedding), date.timestamp() / keys.SECONDS_PER_DAY)
+_SLOTS_PER_BLOCK = 64
 
 
-def refreshed(model: Model) -> Model:
-    """The model with its user state computed afresh from its history and its date."""
-    morning = morning_of(model)
-    events = morning.events
-    topics, first = morning.topics(), model.arrays("first.")
-    features = morning.features(topics)
-    formula = formula_arrays(first, features, topics)
+def morning_of(model: RouterModel) -> Morning:
+    manifest, history = model.manifest, model.history
+    layout, terms = keys.KeyLayout(manifest.signals.channels), len(model.vocabulary)
+    if manifest.date is None or not manifest.training["dated"]:
+        return Morning(Events(history, layout, terms, np.zeros(len(history.threads))), 1.0)
+    return Morning(Events(history, layout, terms), manifest.date.timestamp() / keys.SECONDS_PER_DAY)
+
+
+def refreshed(model: RouterModel) -> RouterModel:
+    """The model with its user matrix and state computed afresh from its history and its date."""
+    morning, first, second = morning_of(model), model.first, model.second
+    topics = Topics(morning.events, model.encoder["embedding"], morning.day).on(morning)
+    features = person_features(morning, topics, model.manifest.signals.person_features)
+    ids = [morning.events.users[row] for row in morning.people.tolist()]
+    users = user_matrix(first, features, topics, ids)
+    del topics
     # The busiest people share the first blocks of the count tables, which is where shortlists fall.
-    by_slot = np.argsort(-formula["bias"], kind="stable")
-    counts = morning.counts(model.array("keys.shares"), by_slot)
-    contacts = morning.contacts(np.arange(len(events.askers)))
-    second = model.arrays("second.")
-    arrays = {
-        **formula,
-        "contacts.starts": contacts.indptr.astype(np.int64),
-        "contacts.users": contacts.indices.astype(np.int32),
-        "contacts.bonus": contacts.data * first["contact"],
-        "askers.experience": morning.experience(),
-        "people.slots": np.argsort(by_slot).astype(np.int32),
-        "people.volumes": morning.volumes(),
-        "people.hidden": _standard(features, first) @ second["person.weight"].T + second["person.bias"],
-        **{f"counts.{name}": array for name, array in pack_counts(counts).items()},
-    }
-    names: dict[str, Any] = {
-        "user_ids.json": [events.users[row] for row in morning.people],
-        "asker_ids.json": events.askers,
-    }
-    return model.changed(array_parts(arrays) | names)
+    by_slot = np.argsort(-users.bias, kind="stable")
+    contacts = morning.contacts(np.arange(len(model.history.people)))
+    state = RouterState(
+        counts=pack_counts(morning.counts(model.keys.shares, by_slot)),
+        slots=np.argsort(by_slot).astype(np.int32),
+        volumes=morning.volumes(),
+        hidden=standardised(features, first) @ second["person.weight"].T + second["person.bias"],
+        experience=morning.experience(),
+        contact_starts=contacts.indptr.astype(np.int64),
+        contact_users=contacts.indices.astype(np.int32),
+        contact_bonuses=contacts.data * first["contact"],
+    )
+    return replace(model, users=users, state=state)
 
 
-def formula_arrays(first: Weights, features: np.ndarray, topics: np.ndarray) -> dict[str, np.ndarray]:
+def user_matrix(first: Weights, features: np.ndarray, topics: np.ndarray, ids: list[str]) -> UserMatrix:
     """The first stage in the scoring formula's terms: unit rows, scale and bias."""
-    hidden = np.maximum(_standard(features, first) @ first["hidden.weight"].T + first["hidden.bias"], 0)
+    standard = standardised(features, first)
+    hidden = np.maximum(standard @ first["hidden.weight"].T + first["hidden.bias"], 0)
     bias, sharpness = (hidden @ first["output.weight"].T + first["output.bias"]).T
-    bias = bias + _standard(features, first) @ first["direct"]
-    vectors = topics + topics @ first["mixing"].T / first["gain"]
+    bias = bias + standard @ first["direct"]
+    vectors = topics @ (first["mixing"].T / first["gain"])
+    vectors += topics
     norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors)).clip(1e-12)
-    return {
-        "users": vectors / norms[:, None],
-        "scale": np.logaddexp(sharpness, 0) * first["gain"] * norms,
+    vectors /= norms[:, None]
+    return UserMatrix(
+        ids=ids,
+        vectors=vectors,
+        scale=np.logaddexp(sharpness, 0) * first["gain"] * norms,
         # As a log share, a score means the same on a busy day and on a quiet one.
-        "bias": bias - np.logaddexp.reduce(bias, dtype=np.float64).astype(np.float32),
-    }
+        bias=bias - np.logaddexp.reduce(bias, dtype=np.float64).astype(np.float32),
+    )
 
 
-def pack_counts(counts: Counts) -> dict[str, np.ndarray]:
+def pack_counts(counts: Counts) -> CountTable:
     """Each key's people as 64-bit masks, so that one AND finds those on a shortlist."""
-    blocks = counts.users >> 6
-    opens = np.diff(blocks, prepend=-1) != 0
+    blocks = counts.users // _SLOTS_PER_BLOCK
+    opens = np.ones(len(blocks), bool)
+    np.not_equal(blocks[1:], blocks[:-1], out=opens[1:])
     opens[counts.starts[:-1][np.diff(counts.starts) > 0]] = True
     firsts = np.flatnonzero(opens)
-    return {
-        "starts": np.searchsorted(firsts, counts.starts),
-        "blocks": blocks[firsts].astype(np.int32),
-        "masks": np.bitwise_or.reduceat(np.int64(1) << (counts.users & 63), firsts),
-        "firsts": firsts,
-        "values": counts.values,
-    }
+    bits = np.left_shift(np.int64(1), (counts.users % _SLOTS_PER_BLOCK).astype(np.int8))
+    return CountTable(
+        starts=np.searchsorted(firsts, counts.starts),
+        blocks=blocks[firsts],
+        masks=np.bitwise_or.reduceat(bits, firsts),
+        firsts=firsts,
+        values=counts.values,
+    )
 
 
-def _standard(features: np.ndarray, first: Weights) -> np.ndarray:
+def standardised(features: np.ndarray, first: Weights) -> np.ndarray:
     return (features - first["centre"]) * first["inverse_spread"]

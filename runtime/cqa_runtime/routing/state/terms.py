@@ -1,27 +1,35 @@
 """Reduces a thread's text to the sets of terms that the history keeps."""
 
-import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from cqa_runtime.posts.threads import Thread
 from cqa_runtime.routing.state.keys import tag_terms
-from cqa_runtime.store.history import StoredThread, stored_form
+from cqa_runtime.store.history import stored_form
+from cqa_runtime.store.model import Model, RouterModel
+from cqa_runtime.store.tables import StoredThread
 from cqa_runtime.text.tokeniser import question_words, tokenise
 from cqa_runtime.text.vocabulary import Vocabulary
 
 
+def storer_for(model: Model) -> Callable[[str, Thread], StoredThread]:
+    """How this model keeps a thread, given its key. Only the router reads terms."""
+    if not isinstance(model, RouterModel):
+        return stored_form
+    vocabulary, limit = Vocabulary(model.vocabulary), model.manifest.settings["max_tokens"]
+    return partial(stored_with_terms, vocabulary=vocabulary, limit=limit)
+
+
 def stored_with_terms(key: str, thread: Thread, vocabulary: Vocabulary, limit: int) -> StoredThread:
-    """Each field has its own set, so that a later export that lacks one field leaves that set alone."""
-
-    def packed(terms: Iterable[str]) -> bytes:
-        rows = sorted({row for term in terms if (row := vocabulary.rows.get(term))})
-        return struct.pack(f"<{len(rows)}i", *rows)
-
     stored, title = stored_form(key, thread), tokenise(thread.title or "", limit)
     if thread.title is not None:
-        stored.title_terms = packed(title)
+        stored.title_terms = known_terms(title, vocabulary)
     if thread.body is not None:
-        stored.body_terms = packed(question_words(thread, limit)[len(title) :])
+        stored.body_terms = known_terms(question_words(thread, limit)[len(title) :], vocabulary)
     if thread.tags is not None:
-        stored.tag_terms = packed(tag_terms(thread.tags))
+        stored.tag_terms = known_terms(tag_terms(thread.tags), vocabulary)
     return stored
+
+
+def known_terms(terms: Iterable[str], vocabulary: Vocabulary) -> set[int]:
+    return set(filter(None, map(vocabulary.rows.get, terms)))

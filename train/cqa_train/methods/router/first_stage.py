@@ -1,5 +1,6 @@
 """The first stage: the scoring formula, with a person's scale and bias learned from their activity."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,15 +9,12 @@ from msgspec import structs
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cqa_runtime.routing.state.events import Events
-from cqa_runtime.routing.state.morning import FEATURE_GROUPS, Morning
 from cqa_runtime.support.errors import CqaError
 from cqa_train.loop import Options, Task, fit
-from cqa_train.methods.router.days import Day, each_morning, places_among
+from cqa_train.methods.router.days import Candidates, Day, Replay, places_among
 from cqa_train.methods.router.settings import Settings
 from cqa_train.ranking import IMPOSSIBLE, listwise_loss, standardiser, with_enough_steps
 
-FEATURES = sum(FEATURE_GROUPS.values())
 _UNITS = 32
 # Among a few regulars some features hardly vary, and a newcomer must not then look extreme.
 _LEAST_SPREAD = 0.15
@@ -25,7 +23,9 @@ _MIXING_PENALTY, _ACTIVITY_PENALTY = 20.0, 8.0
 # The softmax takes the busiest people, and a sample of the rest that stands for all of them.
 _BUSIEST, _SAMPLED = 256, 192
 _QUESTIONS_PER_BLOCK = 32
-_BUSY_FEATURES = [3, 4]
+_BUSYNESS = ("answers_30d", "answers_120d")
+# It starts as "whoever answered most lately, on this topic", which a tiny history need not learn.
+_STARTING_WEIGHTS = dict.fromkeys(("answers_3d", "answers_10d", "answers_30d", "answers_120d"), 0.25)
 
 
 class FirstStage(nn.Module):
@@ -34,14 +34,14 @@ class FirstStage(nn.Module):
     gain: Tensor
     start: Tensor
 
-    def __init__(self, dimensions: int) -> None:
+    def __init__(self, dimensions: int, features: Sequence[str]) -> None:
         super().__init__()
-        self.register_buffer("centre", torch.zeros(FEATURES))
-        self.register_buffer("inverse_spread", torch.ones(FEATURES))
+        self.register_buffer("centre", torch.zeros(len(features)))
+        self.register_buffer("inverse_spread", torch.ones(len(features)))
         self.register_buffer("gain", torch.tensor(6.0))
-        self.hidden, self.output = nn.Linear(FEATURES, _UNITS), nn.Linear(_UNITS, 2)
-        # It starts as "whoever answered most lately, on this topic", which a tiny history need not learn.
-        self.register_buffer("start", torch.zeros(FEATURES).index_fill(0, torch.arange(1, 5), 0.25), persistent=False)
+        self.hidden, self.output = nn.Linear(len(features), _UNITS), nn.Linear(_UNITS, 2)
+        start = torch.tensor([_STARTING_WEIGHTS.get(name, 0.0) for name in features])
+        self.register_buffer("start", start, persistent=False)
         self.direct = nn.Parameter(self.start.clone())
         self.mixing = nn.Parameter(torch.zeros(dimensions, dimensions))
         self.contact = nn.Parameter(torch.tensor(1.0))
@@ -80,16 +80,13 @@ class _Block(NamedTuple):
 
 
 class _Days(Task):
-    def __init__(self, train: list[_Block], dev: list[_Block], settings: Settings) -> None:
+    def __init__(self, train: list[_Block], dev: list[_Block], features: Sequence[str]) -> None:
         super().__init__()
-        self.network = FirstStage(train[0].topics.shape[1])
+        self.network = FirstStage(train[0].topics.shape[1], features)
         self.examples, self.blocks = len(train), len(train) + len(dev)
         self.hold(**{name: np.stack([getattr(b, name) for b in train + dev]) for name in _Block._fields})
         busiest = np.concatenate([block.features[:_BUSIEST][block.features[:_BUSIEST].any(1)] for block in train[::4]])
         self.network.centre, self.network.inverse_spread = standardiser(busiest, _LEAST_SPREAD)
-        if "quality" in settings.without:
-            first = sum(list(FEATURE_GROUPS.values())[: list(FEATURE_GROUPS).index("quality")])
-            self.network.inverse_spread[first : first + FEATURE_GROUPS["quality"]] = 0
         self.weight_per_block = float(np.mean([block.labels.sum(dtype=np.float32) for block in train]))
 
     def forward(self, batch: Tensor) -> Tensor:
@@ -102,35 +99,37 @@ class _Days(Task):
         return -sum(float(self(part)) * len(part) for part in dev.split(16)) / len(dev) if len(dev) else None
 
 
-def fit_first_stage(events: Events, days: list[Day], settings: Settings, options: Options) -> tuple[FirstStage, dict]:
-    height = int(min(_QUESTIONS_PER_BLOCK, np.percentile([len(day.threads) for day in days], 80)))
+def fit_first_stage(replay: Replay, settings: Settings, options: Options) -> tuple[FirstStage, dict]:
+    events, days, names = replay.events, replay.days, replay.signals.person_features
+    height = int(min(_QUESTIONS_PER_BLOCK, np.percentile([len(day.threads) for day in days] or [1], 80)))
     width = min(_BUSIEST + _SAMPLED, len(events.users))
     train: list[_Block] = []
     dev: list[_Block] = []
 
-    def work(day: Day, morning: Morning) -> list[_Block]:
-        return _blocks(day, morning, (height, width), options.seed)
+    def work(day: Day, candidates: Candidates) -> list[_Block]:
+        busyness = candidates.features[:, list(map(names.index, _BUSYNESS))].sum(axis=1)
+        return _blocks(day, candidates, np.argsort(-busyness, kind="stable"), (height, width), options.seed)
 
-    for day, blocks in zip(days, each_morning(events, days, work, "Replaying days"), strict=True):
+    for day, blocks in zip(days, replay.each_day(work, "Replaying days"), strict=True):
         (dev if day.is_dev else train).extend(blocks)
     if not train:
         raise CqaError("nobody answers again on a later day, so the router needs a longer history to learn from")
-    task = _Days(train, dev, settings)
+    task = _Days(train, dev, names)
     del train[:], dev[:]
     schedule = structs.replace(settings, batch_size=settings.days_per_batch, epochs=min(settings.epochs, 5))
     return task.network, fit(task, with_enough_steps(schedule, task.examples), options, "first-stage")
 
 
-def _blocks(day: Day, morning: Morning, shape: tuple[int, int], seed: int) -> list[_Block]:
+def _blocks(
+    day: Day, candidates: Candidates, by_activity: np.ndarray, shape: tuple[int, int], seed: int
+) -> list[_Block]:
+    morning, topics, features = candidates
     events, (height, width) = morning.events, shape
     labels = day.labels[:, morning.people]
     answered = np.flatnonzero(np.diff(labels.indptr))
     if not len(answered):
         return []
-    topics = morning.topics()
-    features = morning.features(topics)
     contacts = morning.contacts(day.askers)
-    by_activity = np.argsort(-features[:, _BUSY_FEATURES].sum(1), kind="stable")
     busiest, rest = by_activity[:_BUSIEST], by_activity[_BUSIEST:]
     random, blocks = np.random.default_rng([seed, abs(int(day.number))]), []
     for rows in np.array_split(answered, -(-len(answered) // height)):

@@ -8,15 +8,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cqa_runtime.backends.base import NOBODY, TopK, best_of
-from cqa_runtime.routing.second_stage.base import PAIR_FEATURES, PER_CHANNEL, Tables, key_rows, weigh_keys
+from cqa_runtime.routing.second_stage.base import Tables, pair_feature_names, question_keys
 from cqa_runtime.routing.second_stage.compiled import pair_features
-from cqa_runtime.routing.state import keys
-from cqa_runtime.routing.state.events import Events
+from cqa_runtime.routing.state.keys import KeyLayout
 from cqa_runtime.routing.state.morning import Morning
-from cqa_runtime.routing.state.snapshot import Weights, formula_arrays, pack_counts
+from cqa_runtime.routing.state.snapshot import pack_counts, user_matrix
+from cqa_runtime.store.manifest import Signals
+from cqa_runtime.store.model import KeyTable, UserMatrix
 from cqa_train.loop import Options, Task, fit, weights_of
-from cqa_train.methods.router.days import Day, each_morning, places_among
-from cqa_train.methods.router.first_stage import FEATURES, FirstStage
+from cqa_train.methods.router.days import Candidates, Day, Replay, places_among
+from cqa_train.methods.router.first_stage import FirstStage
 from cqa_train.methods.router.settings import Settings
 from cqa_train.pairwise.pairs import padded
 from cqa_train.ranking import IMPOSSIBLE, listwise_loss, standardiser, with_enough_steps
@@ -24,8 +25,7 @@ from cqa_train.ranking import IMPOSSIBLE, listwise_loss, standardiser, with_enou
 _POINTWISE_WEIGHT = 0.1
 _OUTPUT_SPREAD = 0.03
 # Before training, a score is this mix of the evidence of words, that of tags, and the first stage's score.
-_START = (1.0, 0.3, 0.9)
-_LONGEST = 2
+_STARTING_WEIGHTS = {"word.count_300d": 1.0, "tag.count_300d": 0.3, "first_stage": 0.9}
 # Over the whole training set, so that a small history moves the weights less than a large one.
 _PRIOR = 15.0
 _QUESTIONS_PER_PRODUCT = 128
@@ -39,23 +39,27 @@ class SecondStage(nn.Module):
     floors: Tensor
     start: Tensor
 
-    def __init__(self, units: int) -> None:
+    def __init__(self, units: int, signals: Signals) -> None:
         super().__init__()
-        self.register_buffer("centre", torch.zeros(PAIR_FEATURES))
-        self.register_buffer("inverse_spread", torch.ones(PAIR_FEATURES))
-        start = torch.zeros(PAIR_FEATURES)
-        start[[keys.WORD * PER_CHANNEL + _LONGEST, keys.TAG * PER_CHANNEL + _LONGEST, -1]] = torch.tensor(_START)
+        features = signals.pair_features
+        self._first_stage = features.index("first_stage")
+        self.register_buffer("centre", torch.zeros(len(features)))
+        self.register_buffer("inverse_spread", torch.ones(len(features)))
+        start = torch.tensor([_STARTING_WEIGHTS.get(name, 0.0) for name in features])
         self.register_buffer("start", start, persistent=False)
         # Unit 0 is linear, so that someone busier than anyone in training still scores higher for it.
         self.register_buffer("floors", torch.zeros(units).index_fill(0, torch.tensor(0), -torch.inf))
-        self.pair, self.person = nn.Linear(PAIR_FEATURES, units, bias=False), nn.Linear(FEATURES, units)
-        self.context = nn.Parameter(torch.zeros(keys.CONTEXT_KEYS, units))
+        self.pair, self.person = (
+            nn.Linear(len(features), units, bias=False),
+            nn.Linear(len(signals.person_features), units),
+        )
+        self.context = nn.Parameter(torch.zeros(KeyLayout(signals.channels).context_keys, units))
         self.output = nn.Parameter(torch.zeros(units))
 
     def begin(self) -> None:
         with torch.no_grad():
             self.pair.weight[0], self.person.weight[0] = self._usual(), 0
-            self.person.bias[0], self.output[0] = self.centre[-1], 1
+            self.person.bias[0], self.output[0] = self.centre[self._first_stage], 1
             self.output[1:].normal_(std=_OUTPUT_SPREAD)
 
     def departure(self) -> Tensor:
@@ -83,15 +87,15 @@ class Shortlists(NamedTuple):
 
 
 class Reranking(Task):
-    def __init__(self, days: list[Shortlists], examples: int, first: FirstStage, settings: Settings) -> None:
+    def __init__(self, days: list[Shortlists], examples: int, first: FirstStage, units: int, signals: Signals) -> None:
         super().__init__()
-        self.network, self.examples = SecondStage(settings.units), examples
+        self.network, self.examples = SecondStage(units, signals), examples
         offsets = np.cumsum([0, *(len(day.people) for day in days)])
         rows = np.concatenate([np.where(d.rows < 0, NOBODY, d.rows + at) for d, at in zip(days, offsets, strict=False)])
         people = first.standard(torch.from_numpy(np.concatenate([day.people for day in days])))
         context, labels = (np.concatenate([getattr(day, name) for day in days]) for name in ("context", "labels"))
         # Filled as the days are let go, so that the features are never held twice.
-        pairs, start = np.empty((*rows.shape, PAIR_FEATURES), np.float16), 0
+        pairs, start = np.empty((*rows.shape, len(signals.pair_features)), np.float16), 0
         while days:
             day = days.pop(0)
             pairs[start : start + len(day.pairs)] = day.pairs
@@ -132,50 +136,50 @@ class Reranking(Task):
 
 
 def fit_second_stage(
-    events: Events, days: list[Day], first: FirstStage, key_arrays: Weights, settings: Settings, options: Options
+    replay: Replay, first: FirstStage, key_table: KeyTable, settings: Settings, options: Options
 ) -> tuple[Reranking, dict]:
     weights = weights_of(first)
 
-    def work(day: Day, morning: Morning) -> Shortlists:
-        topics = morning.topics()
-        features = morning.features(topics)
-        best = _shortlist(
-            day, morning, formula_arrays(weights, features, topics), weights["contact"], settings.shortlist
-        )
-        lists = describe(day, morning, features, best, key_arrays)
+    def work(day: Day, candidates: Candidates) -> Shortlists:
+        users = user_matrix(weights, candidates.features, candidates.topics, ids=[])
+        best = _shortlist(day, candidates.morning, users, weights["contact"], settings.shortlist)
+        lists = describe(day, candidates, best, key_table, replay.signals)
         return lists._replace(pairs=lists.pairs.astype(np.float16))
 
-    lists = list(each_morning(events, days, work, "Counting features"))
-    task = Reranking(lists, sum(len(day.threads) for day in days if not day.is_dev), first, settings)
+    lists = list(replay.each_day(work, "Counting features"))
+    examples = sum(len(day.threads) for day in replay.days if not day.is_dev)
+    task = Reranking(lists, examples, first, settings.units, replay.signals)
     if "second-stage" in settings.without:
         return task, {}
     return task, fit(task, with_enough_steps(settings, task.examples), options, "second-stage")
 
 
-def describe(day: Day, morning: Morning, features: np.ndarray, best: TopK, key_arrays: Weights) -> Shortlists:
+def describe(day: Day, candidates: Candidates, best: TopK, key_table: KeyTable, signals: Signals) -> Shortlists:
     """Count only the day's keys, for the people on its shortlists, with the kernel that scoring uses."""
+    morning, channels = candidates.morning, len(signals.channels)
     listed = np.unique(best.users.clip(0))
     rows = np.where(best.users == NOBODY, NOBODY, np.searchsorted(listed, best.users)).astype(np.int32)
     tokens = padded(np.split(day.terms.indices, day.terms.indptr[1:-1]), 0, np.int32)
-    channels, weights = key_arrays["channels"], key_arrays["weights"]
-    asked = weigh_keys(key_rows(tokens, day.context, day.askers, day.terms.shape[1], len(channels)), channels, weights)
+    asked = question_keys(tokens, day.context, day.askers, key_table, day.terms.shape[1], channels)
     wanted, renumbered = np.unique(asked.rows, return_inverse=True)
-    counts = pack_counts(morning.counts(key_arrays["shares"], listed, wanted))
-    tables = Tables(**counts, slots=np.arange(len(listed), dtype=np.int32), volumes=morning.volumes()[listed])
+    counts = pack_counts(morning.counts(key_table.shares, listed, wanted))
+    slots, volumes = np.arange(len(listed), dtype=np.int32), morning.volumes()[listed]
+    slots.flags.writeable = volumes.flags.writeable = False  # As in scoring, so that the kernel is compiled once.
+    tables = Tables.of(counts, slots, volumes, channels)
     pairs = pair_features(tables, asked._replace(rows=renumbered.astype(np.int32)), rows, best.scores)
+    if signals.pair_features != (computed := pair_feature_names(signals.channels)):
+        pairs = pairs[..., list(map(computed.index, signals.pair_features))]
     labels = np.take_along_axis(day.labels[:, morning.people[listed]].toarray(), rows, axis=1) * (rows != NOBODY)
-    return Shortlists(pairs, features[listed], rows, day.context, labels)
+    return Shortlists(pairs, candidates.features[listed], rows, day.context, labels)
 
 
-def _shortlist(day: Day, morning: Morning, formula: Weights, contact: np.ndarray, size: int) -> TopK:
+def _shortlist(day: Day, morning: Morning, users: UserMatrix, contact: np.ndarray, size: int) -> TopK:
     events, parts = morning.events, []
     contacts = morning.contacts(day.askers) * contact
     askers = places_among(morning.people, events.asker_user[events.asker[day.threads]])
     for first in range(0, len(askers), _QUESTIONS_PER_PRODUCT):
         rows = slice(first, first + _QUESTIONS_PER_PRODUCT)
-        scores = (
-            (day.encodings[rows] @ formula["users"].T) * formula["scale"] + formula["bias"] + contacts[rows].toarray()
-        )
+        scores = (day.encodings[rows] @ users.vectors.T) * users.scale + users.bias + contacts[rows].toarray()
         known = np.flatnonzero(askers[rows] >= 0)
         scores[known, askers[rows][known]] = -np.inf
         if scores.shape[1] < size:

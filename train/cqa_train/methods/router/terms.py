@@ -1,6 +1,7 @@
 """The router's vocabulary, and term vectors from an SVD of the questions."""
 
 import math
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,7 +10,8 @@ from scipy import sparse
 from cqa_runtime.routing.state import keys
 from cqa_runtime.routing.state.events import term_matrix
 from cqa_runtime.routing.state.terms import stored_with_terms
-from cqa_runtime.store.history import StoredThread
+from cqa_runtime.store.history import History
+from cqa_runtime.store.tables import TERM_SHIFT
 from cqa_runtime.text.vocabulary import UNKNOWN, Vocabulary
 from cqa_train.corpus import Corpus
 from cqa_train.methods.router.settings import Settings
@@ -19,26 +21,25 @@ _POWER_ITERATIONS = 3
 _ROW_MULTIPLE = 16
 
 
-def stored_threads(corpus: Corpus, settings: Settings) -> tuple[Vocabulary, list[StoredThread]]:
+def stored_history(corpus: Corpus, settings: Settings) -> tuple[Vocabulary, History]:
     terms = (set(keys.question_terms(thread, settings.max_tokens)) for thread in corpus.threads)
     vocabulary = Vocabulary.count(terms, settings.min_count, settings.max_terms)
-    return vocabulary, [stored_with_terms(t.id or "", t, vocabulary, settings.max_tokens) for t in corpus.threads]
+    return vocabulary, corpus.history(partial(stored_with_terms, vocabulary=vocabulary, limit=settings.max_tokens))
 
 
-def term_vectors(
-    threads: list[StoredThread], channels: np.ndarray, settings: Settings
-) -> tuple[np.ndarray, np.ndarray]:
+def term_vectors(history: History, channels: np.ndarray, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
     """Each term's IDF, and its vector, which carries that IDF. `channels` tells words from tags."""
-    terms = term_matrix([thread.terms for thread in threads], len(channels))
-    idf = np.log((len(threads) + 1) / (terms.sum(axis=0) + 0.5)).astype(np.float32)
+    threads = len(history.threads)
+    frequencies = np.bincount(history.threads.terms.data.view("<i4") >> TERM_SHIFT, minlength=len(channels))
+    idf = np.log((threads + 1) / (frequencies + 0.5)).astype(np.float32)
     idf[: UNKNOWN + 1] = 0
     for signal, channel in (("words", keys.WORD), ("tags", keys.TAG)):
         idf[channels == channel] *= signal not in settings.without
     weights = idf * np.where(channels == keys.TAG, np.float32(settings.tag_weight), np.float32(1))
-    weighted = terms[-_MOST_THREADS_DECOMPOSED:] * weights
+    weighted = term_matrix(history, np.arange(threads)[-_MOST_THREADS_DECOMPOSED:], len(channels)) * weights
     norms = np.sqrt((weighted * weighted).sum(axis=1)).clip(1e-6)
     # Only with far fewer directions than threads do related terms come to share them.
-    rank = min(settings.dimensions, math.ceil(math.sqrt(len(threads))))
+    rank = min(settings.dimensions, math.ceil(math.sqrt(threads)))
     basis = _leading_directions(sparse.csr_array(weighted / norms[:, None]), rank)
     return idf, weights[:, None] * basis * ("topics" not in settings.without)
 

@@ -29,7 +29,7 @@ def assert_scores_as_released(method, model):
 @pytest.mark.parametrize("method", [*ROUTERS, *ANSWER_RANKERS])
 def test_a_stored_model_opens_whole_and_scores_as_it_did(method, tmp_path):
     model = unpacked(method, tmp_path)
-    assert set(folder.load(model).history.threads) == {str(number) for number in range(1, 201)}
+    assert {thread.id for thread in folder.load(model).history} == {str(number) for number in range(1, 201)}
     assert_scores_as_released(method, model)
 
 

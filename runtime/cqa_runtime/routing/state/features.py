@@ -1,0 +1,111 @@
+"""What the router knows of a person on one morning, whatever the question. Each feature has a name."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from cqa_runtime.routing.state.morning import Morning
+from cqa_runtime.support.errors import CqaError
+
+_FRESH_DAYS = 2.0  # An answer is fresh if it came this soon after its question.
+_LEAST_ACTIVITY = 0.05
+_HABIT_HALF_LIFE = 120.0
+_PRIOR_OUTCOMES = 3  # A share of wins is drawn towards the usual one by this many answers.
+
+
+class _Answers:
+    """The morning's known events, with what several features read of each."""
+
+    def __init__(self, morning: Morning, topics: np.ndarray) -> None:
+        events = morning.events
+        self.morning, self.topics, self.total, self.faded = morning, topics, morning.total, morning.faded
+        self.delay = (morning.time - events.asked[morning.thread]).astype(np.float32)
+        self.is_fresh = self.delay < _FRESH_DAYS
+        self.rivals = np.bincount(morning.thread)[morning.thread].astype(np.float32)  # Itself included.
+        # Stand-in days do not count as days: scoring has all of such a history on one.
+        self.opens_day = (np.diff(np.floor(morning.time), prepend=-np.inf) != 0) & events.dated
+        self.opens_day[morning.bounds[:-1]] = True
+        self.settled = (morning.time + events.settle_days < morning.day).astype(np.float32)
+        self.won = self.settled * (events.beaten[morning.known] >= morning.day)
+
+    def activity(self, half_life: float, counted: np.ndarray | bool = True) -> np.ndarray:
+        return np.log(self.total(self.faded(half_life) * counted) + _LEAST_ACTIVITY)
+
+    def habit(self, per_answer: np.ndarray) -> np.ndarray:
+        """The mean over their recent answers, shrunk towards zero."""
+        weights = self.faded(_HABIT_HALF_LIFE)
+        return self.total(weights * per_answer) / (self.total(weights) + 1)
+
+    def outcome(self, per_answer: np.ndarray) -> np.ndarray:
+        """The mean over their answers whose votes have settled, shrunk towards zero."""
+        return self.total(self.settled * per_answer) / (self.total(self.settled) + _PRIOR_OUTCOMES)
+
+
+def _since_last_answer(answers: _Answers) -> np.ndarray:
+    morning = answers.morning
+    return np.log(morning.age[morning.bounds[1:] - 1] + 0.1)
+
+
+def _since_first_answer(answers: _Answers) -> np.ndarray:
+    morning = answers.morning
+    return np.log1p(morning.age[morning.bounds[:-1]])
+
+
+def _win_share(answers: _Answers, half_life: float) -> np.ndarray:
+    usual, weights = float(answers.won.sum() / max(answers.settled.sum(), 1)), answers.faded(half_life)
+    wins, contests = answers.total(answers.won * weights), answers.total(answers.settled * weights)
+    return (wins + _PRIOR_OUTCOMES * usual) / (contests + _PRIOR_OUTCOMES)
+
+
+def _wins_over_chance(answers: _Answers) -> np.ndarray:
+    thread, settled = answers.morning.thread, answers.settled
+    chance = 1 / np.bincount(thread, settled).astype(np.float32).clip(1)[thread]
+    surplus, most = answers.total(answers.won - settled * chance), answers.total(settled * (1 - chance))
+    return surplus / (most + _PRIOR_OUTCOMES)
+
+
+def _votes(answers: _Answers) -> np.ndarray:
+    votes = answers.morning.events.votes[answers.morning.known]
+    return answers.outcome(np.sign(votes) * np.log1p(np.abs(votes)))
+
+
+def _questions(answers: _Answers, half_life: float) -> np.ndarray:
+    morning, events = answers.morning, answers.morning.events
+    askers = events.asker_user[events.asker]
+    asked = np.flatnonzero((events.asked < morning.day) & (askers >= 0))
+    weights = np.exp2((events.asked[asked] - morning.day) * events.dated / half_life)
+    return np.log1p(np.bincount(askers[asked], weights, len(events.users))[morning.people])
+
+
+# Stored models name these, so a feature's meaning must never change. Add another in its place.
+PERSON_FEATURES: dict[str, Callable[[_Answers], np.ndarray]] = {
+    **{f"answers_{days}d": partial(_Answers.activity, half_life=days) for days in (1, 3, 10, 30, 120)},
+    "answers_ever": lambda answers: answers.activity(np.inf),
+    "active_days_10d": lambda answers: answers.activity(10, answers.opens_day),
+    "active_days_120d": lambda answers: answers.activity(120, answers.opens_day),
+    "fresh_answers_3d": lambda answers: answers.activity(3, answers.is_fresh),
+    "fresh_answers_30d": lambda answers: answers.activity(30, answers.is_fresh),
+    "since_last_answer": _since_last_answer,
+    "since_first_answer": _since_first_answer,
+    "delay": lambda answers: answers.habit(np.log(answers.delay + 0.01)),
+    "rivals": lambda answers: answers.habit(np.log(answers.rivals)),
+    "alone_share": lambda answers: answers.habit(answers.rivals == 1),
+    "fresh_share": lambda answers: answers.habit(answers.is_fresh),
+    "win_share": partial(_win_share, half_life=np.inf),
+    "recent_win_share": partial(_win_share, half_life=30),
+    "wins_over_chance": _wins_over_chance,
+    "votes": _votes,
+    "accepted_share": lambda answers: answers.outcome(answers.morning.events.accepted[answers.morning.known]),
+    "questions_10d": partial(_questions, half_life=10),
+    "questions_ever": partial(_questions, half_life=np.inf),
+    "focus": lambda answers: np.sqrt(np.einsum("ij,ij->i", answers.topics, answers.topics)),
+}
+
+
+def person_features(morning: Morning, topics: np.ndarray, names: Sequence[str]) -> np.ndarray:
+    """[person, feature] for the morning's people, whose topic vectors are given."""
+    if unknown := set(names) - PERSON_FEATURES.keys():
+        raise CqaError(f"this model reads the feature {min(unknown)}, which this cqa does not know; upgrade cqa")
+    answers = _Answers(morning, topics)
+    return np.stack([PERSON_FEATURES[name](answers) for name in names], axis=1, dtype=np.float32)

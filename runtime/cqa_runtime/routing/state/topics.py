@@ -1,0 +1,76 @@
+"""Each person's topic vector: the faded mean of the encodings of the questions they have answered."""
+
+import numpy as np
+
+from cqa_runtime.routing.state.events import Events
+from cqa_runtime.routing.state.morning import Morning
+from cqa_runtime.store.model import SMALLEST_NORM
+from cqa_runtime.store.tables import TERM_SHIFT
+from cqa_runtime.support.compiling import cached_njit
+from cqa_runtime.support.cpus import usable_cpus
+from cqa_runtime.support.pipeline import in_background
+
+_HALF_LIFE = 240.0
+_SHRINKAGE = 2.0  # The mean is drawn towards zero by this many answers.
+_EVENTS_PER_JOB = 50_000
+_NOT_KEPT = -1
+
+
+class Topics:
+    """Serves any morning from the day `since` on.
+
+    One pass keeps each person's running sum after every answer that is their latest on some such morning, so a
+    morning then costs a row per person, and no thread's encoding is ever stored.
+    """
+
+    def __init__(self, events: Events, embedding: np.ndarray, since: float) -> None:
+        follows_own = np.diff(events.user, prepend=-1) == 0
+        is_superseded = np.append((follows_own & (events.time < since))[1:], False)[: len(follows_own)]
+        self._rows = np.where(is_superseded, _NOT_KEPT, np.cumsum(~is_superseded) - 1)
+        self._sums = np.empty((np.count_nonzero(~is_superseded), embedding.shape[1]), np.float32)
+        gaps = np.diff(events.time, prepend=events.time[:1]).clip(0) * events.dated
+        carried = (np.exp2(-gaps / _HALF_LIFE) * follows_own).astype(np.float32)
+        terms = events.term_starts, events.flagged_terms
+
+        def add_up(span: slice) -> None:
+            _running_sums(events.thread[span], carried[span], self._rows[span], *terms, embedding, self._sums)
+
+        cuts = np.unique(np.searchsorted(events.user, events.user[::_EVENTS_PER_JOB])).tolist()
+        list(in_background(add_up, map(slice, cuts, [*cuts[1:], None]), usable_cpus()))
+
+    def on(self, morning: Morning) -> np.ndarray:
+        """[person, dimension] for the morning's people."""
+        weights, latest = morning.faded(_HALF_LIFE), morning.bounds[1:] - 1
+        topics: np.ndarray = self._sums[self._rows[morning.known[latest]]]
+        topics *= (weights[latest] / (morning.total(weights) + _SHRINKAGE))[:, None]
+        return topics
+
+
+@cached_njit(nogil=True, fastmath=True)
+def _running_sums(
+    threads: np.ndarray,
+    carried: np.ndarray,
+    rows: np.ndarray,
+    term_starts: np.ndarray,
+    flagged_terms: np.ndarray,
+    embedding: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """At each event the sum so far fades to the share `carried`, and gains the encoding of the event's thread."""
+    size = embedding.shape[1]
+    total, encoding = np.zeros(size, np.float32), np.empty(size, np.float32)
+    for event, thread in enumerate(threads):
+        encoding[:] = 0
+        for place in range(term_starts[thread], term_starts[thread + 1]):
+            vector = embedding[flagged_terms[place] >> TERM_SHIFT]
+            for axis in range(size):
+                encoding[axis] += vector[axis]
+        square = np.float32(0)
+        for axis in range(size):
+            square += encoding[axis] * encoding[axis]
+        inverse = np.float32(1) / max(np.sqrt(square), np.float32(SMALLEST_NORM))
+        for axis in range(size):
+            total[axis] = total[axis] * carried[event] + inverse * encoding[axis]
+        if rows[event] != _NOT_KEPT:
+            for axis in range(size):
+                sums[rows[event], axis] = total[axis]
