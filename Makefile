@@ -31,5 +31,5 @@ lint: .venv/.dev
 	touch $@
 
 .venv/.dev: pyproject.toml .venv/.torch
-	$(PIP) --editable '.[cpu,train,serve,ray,bench,dev]'
+	$(PIP) --editable '.[cpu,train,serve,parquet,ray,bench,dev]'
 	touch $@

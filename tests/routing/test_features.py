@@ -20,6 +20,7 @@ from cqa_runtime.routing.state.topics import Topics
 from cqa_runtime.store import folder
 from cqa_runtime.store.history import History
 from cqa_runtime.store.tables import StoredThread
+from cqa_train.methods.router.days import Replay, replayable_events
 from support import users_of
 
 NOW = datetime(2025, 3, 1, tzinfo=UTC)
@@ -38,13 +39,14 @@ def answer(user, days, **fields):
 def morning():
     """Ann answered 29.5, 29.25 and 1 days ago, after 0.5, 3.75 and 1 days. She won the first, and lost the second."""
     rivals = [answer("ann", 29.25, votes=-1), answer("bob", 20, votes=1)]
+    winner = answer("ann", 29.5, votes=3, accepted=True)
     threads = [
-        StoredThread(id="1", created=ago(30), asker="fan", title_terms={2}, answers=[answer("ann", 29.5, votes=3, accepted=True)]),
+        StoredThread(id="1", created=ago(30), asker="fan", title_terms={2}, answers=[winner]),
         StoredThread(id="2", created=ago(33), title_terms={2}, answers=rivals),
         StoredThread(id="3", created=ago(2), asker="fan", title_terms={3}, answers=[answer("ann", 1, votes=50)]),
         StoredThread(id="4", created=ago(5), asker="ann", title_terms={3}, answers=[answer("ann", 4)]),
         StoredThread(id="5", created=ago(-1), asker="ann", title_terms={3}, answers=[answer("bob", -2)]),
-    ]  # fmt: skip
+    ]
     return Morning(Events(History().merged(threads), keys.KeyLayout(keys.channel_names([])), 4), TODAY)
 
 
@@ -96,8 +98,6 @@ def test_contacts_and_counts_by_hand(morning):
 @pytest.mark.parametrize("dates", ["real", "none", "two days"])
 def test_training_sees_a_morning_as_scoring_would_have(dates, router_home):
     """A replayed morning, in a history that goes on after it, against a model that holds only its past."""
-    from cqa_train.methods.router.days import Replay, replayable_events
-
     model = folder.load(router_home / "model")
     signals, embedding, threads = model.manifest.signals, model.encoder["embedding"], list(model.history)
     for number, thread in enumerate(threads if dates != "real" else []):
@@ -132,7 +132,9 @@ def test_new_signals_leave_a_stored_model_as_it_was(router_home, later, monkeypa
     model = folder.load(router_home / "model")
     before = list(map(users_of, Router(model, "numpy").route_many(later)))
     monkeypatch.setattr(features, "PERSON_FEATURES", {"new": lambda answers: 1 / 0} | PERSON_FEATURES)
-    monkeypatch.setattr(keys, "CONTEXT_CHANNELS", {"new": keys.ContextChannel(3, lambda _: 1 / 0)} | keys.CONTEXT_CHANNELS)
+    monkeypatch.setattr(
+        keys, "CONTEXT_CHANNELS", {"new": keys.ContextChannel(3, lambda _: 1 / 0)} | keys.CONTEXT_CHANNELS
+    )
     assert list(map(users_of, Router(refreshed(model), "numpy").route_many(later))) == before
 
 

@@ -48,7 +48,10 @@ def test_any_spelling_erases_that_person_alone(name, model, apply):
     erased = snapshot(model)
     assert not traces(model, *THEIRS)
     history = folder.load(model).history
-    assert [[answer.user for answer in history.get(key).answers] for key in ("own", "other")] == [["jamjar"], ["2", "7"]]
+    assert [[answer.user for answer in history.get(key).answers] for key in ("own", "other")] == [
+        ["jamjar"],
+        ["2", "7"],
+    ]
     update(model=model, forget=name)
     apply([OWN, ANSWERED])
     assert snapshot(model) == erased
@@ -71,7 +74,9 @@ def test_an_unknown_or_ambiguous_name_changes_nothing(model, apply):
 
 
 def test_repeating_an_erasure_never_hits_a_namesake(model, apply):
-    apply([OWN, OWN | {"id": "twin", "title": "Another", "asker": "host:28", "asker_handle": "x", "asker_name": "Tovrik"}])
+    apply(
+        [OWN, OWN | {"id": "twin", "title": "Another", "asker": "host:28", "asker_handle": "x", "asker_name": "Tovrik"}]
+    )
     update(model=model, forget="tovrik")
     with pytest.raises(CqaError, match="to erase host:28 as well"):
         update(model=model, forget="tovrik")

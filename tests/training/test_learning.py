@@ -23,5 +23,4 @@ def test_a_trained_router_beats_an_untrained_one(crowd_home, monkeypatch):
     for stage in (first_stage, second_stage):
         monkeypatch.setattr(stage, "fit", lambda task, *_: task.eval() and {})
     untrained = deploy(fit_run(Corpus.read([crowd_home / "threads.jsonl"]), "router", trained.manifest.settings))
-    print(mean_reciprocal_rank(trained), mean_reciprocal_rank(untrained))
     assert mean_reciprocal_rank(trained) > 1.2 * mean_reciprocal_rank(untrained)

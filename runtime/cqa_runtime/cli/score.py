@@ -50,6 +50,9 @@ def main(
     group: Annotated[str | None, typer.Option(help="Ask only this group of the people file.")] = None,
     cap: Annotated[int | None, typer.Option(min=0, help="Most questions per person in this batch.")] = None,
     daily_cap: DailyCap = None,
+    weekly_cap: Annotated[
+        int | None, typer.Option(min=0, help="Most questions per person in any seven days, counted in the ledger.")
+    ] = None,
     ledger: LedgerFile = Path("ledger.sqlite"),
     preview: Annotated[bool, typer.Option("--preview", help="Use no daily quota.")] = False,
     skip_answered: Annotated[
@@ -74,7 +77,16 @@ def main(
     refuse_overwrite([*questions, model, people, ledger], [out, report])
     today = optional_date(day)
     policy = Policy(
-        top_k, group, cap, daily_cap, preview, skip_answered, explain, min_confidence, today and today.date()
+        top_k=top_k,
+        group=group,
+        cap=cap,
+        daily_cap=daily_cap,
+        weekly_cap=weekly_cap,
+        preview=preview,
+        skip_answered=skip_answered,
+        explain=explain,
+        min_confidence=min_confidence,
+        day=today and today.date(),
     )
     format = format or _FORMATS.get(extension(out or ""), "jsonl")
     summary = score(

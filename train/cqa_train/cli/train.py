@@ -7,6 +7,7 @@ import typer
 
 from cqa_runtime.cli.command import command
 from cqa_runtime.cli.options import ThreadsFiles, Until, name_value_pairs, optional_date
+from cqa_runtime.support.console import conclude, counted
 from cqa_runtime.support.errors import require
 from cqa_runtime.support.files import write_json
 from cqa_train.cli.options import Assignments, Config, Device, Epochs, Seed, Users
@@ -29,7 +30,8 @@ def main(
     assignments: Assignments = None,
     users: Users = None,
     forgotten_in: Annotated[
-        Path | None, typer.Option(metavar="MODEL", help="Leave out the people erased from this model.")
+        Path | None,
+        typer.Option(metavar="MODEL", help="Leave out the people erased and the posts deleted from this model."),
     ] = None,
 ) -> None:
     """Fit a model to a community's threads. A killed run resumes when it is started again."""
@@ -50,6 +52,8 @@ def main(
     )
     if is_first_process():
         write_json(None, {"method": method, "date": run.manifest.date, "training": run.manifest.training})
+        made = f"Trained {method} on {counted(len(run.history), 'thread')}, and wrote {out}."
+        conclude(made, "turn the run into a model", "cqa-export", out)
 
 
 if __name__ == "__main__":

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numba import njit
 from scipy import sparse
 
+from cqa_runtime.support.compiling import cached_njit
 from cqa_runtime.support.console import progress
 from cqa_runtime.text.vocabulary import UNKNOWN, Vocabulary
 from cqa_train.vectors.files import Vectors
@@ -40,7 +40,7 @@ def glove(texts: Sequence[Sequence[str]], vocabulary: Vocabulary, size: int, epo
     return dict(zip(vocabulary.words, table[:, :size].reshape(2, -1, size).sum(axis=0), strict=True))
 
 
-@njit(cache=True, fastmath=True, error_model="numpy")
+@cached_njit(fastmath=True, error_model="numpy")
 def _adagrad_epoch(
     table: np.ndarray, squares: np.ndarray, words: np.ndarray, contexts: np.ndarray, counts: np.ndarray
 ) -> None:
