@@ -15,7 +15,7 @@ class Roster:
 
     def __init__(self, router: Router, written: Mapping[str, Person]) -> None:
         self._router = router
-        self._known = People.of(Identity(user, None, router.names.get(user)) for user in router.users)
+        self._known = router.model.history.people
         self._forgotten = Forgotten(router.model.manifest)
         self.people: dict[str, Person] = {}  # By id.
         self.ambiguous: list[CqaError] = []  # Their limits bind everyone they may mean.

@@ -62,7 +62,7 @@ def _text(path: Path) -> Iterable[tuple[str, np.ndarray]]:
 
 
 def _binary(path: Path) -> Iterable[tuple[str, np.ndarray]]:
-    require("train", "gensim")
+    require("word2vec", "gensim")
     from gensim.models import KeyedVectors
 
     try:

@@ -7,7 +7,7 @@ from cqa_train.vectors.files import Vectors
 
 
 def skipgram(sentences: Iterable[list[str]], size: int, epochs: int, min_count: int, seed: int) -> Vectors:
-    require("train", "gensim")
+    require("word2vec", "gensim")
     from gensim.models import Word2Vec
 
     # gensim repeats exactly only with one worker.
