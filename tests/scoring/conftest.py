@@ -1,18 +1,15 @@
 import os
+from dataclasses import replace
 from importlib.util import find_spec
 
 import pytest
 import torch
 
-from cqa_runtime.backends.choice import BACKENDS, check_installed
 from cqa_runtime.backends.cuda import GraphBackend
 from cqa_runtime.backends.pytorch.backend import TorchBackend
 from cqa_runtime.backends.pytorch.steps import DenseStep
 from cqa_runtime.backends.sessions import CPU
 from cqa_runtime.backends.step_graph import SMALLEST_TILE
-from cqa_runtime.routing.router import Router
-from cqa_runtime.store.model import array_parts
-from cqa_runtime.support.errors import CqaError
 from support import random_model
 
 ON_GPU = torch.cuda.is_available()
@@ -44,27 +41,4 @@ VARIANTS = {
 def crowd(formula_model):
     """Enough people for several tiles, and with biases so spread that most can be pruned."""
     many = random_model(users=9000)
-    people = {"users": many.users.vectors, "scale": many.users.scale / 3, "bias": 2 * many.users.bias}
-    return formula_model.changed(array_parts(people) | {"user_ids.json": many.users.ids})
-
-
-@pytest.fixture(params=[*BACKENDS, *VARIANTS])
-def open_router(request):
-    """Every back end joins the suite through this."""
-    name = request.param
-    try:
-        check_installed("cpu" if name in VARIANTS else name)
-    except CqaError as error:
-        pytest.skip(f"{name}: {error}")
-
-    def opened(model):
-        if name == "tensorrt":
-            from cqa_export.exporting import with_engines
-
-            model = with_engines(model, "float32")
-        router = Router(model, "onnx" if name in VARIANTS else name)
-        if name in VARIANTS:
-            router.backend = VARIANTS[name](model)
-        return router
-
-    return opened
+    return replace(formula_model, users=replace(many.users, scale=many.users.scale / 3, bias=2 * many.users.bias))

@@ -1,6 +1,7 @@
 """One suite for every back end. Float32 scores must be within 1e-4."""
 
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +10,6 @@ from cqa_runtime import Router
 from cqa_runtime.backends.base import NOBODY, Adjustments
 from cqa_runtime.posts.threads import Thread
 from cqa_runtime.store import folder
-from cqa_runtime.store.model import array_parts
 from support import PLANTED, random_titles, scores_by_hand, users_of
 
 TOLERANCE = 1e-4
@@ -80,7 +80,7 @@ def test_bonuses_and_barred_people(open_router, formula_model):
 @pytest.mark.parametrize("k", [3, 200])
 def test_ties_break_by_user_id(open_router, formula_model, k):
     bias = (np.arange(700) % 2).astype(np.float32)
-    tied = formula_model.changed(array_parts({"scale": np.zeros(700, np.float32), "bias": bias}))
+    tied = replace(formula_model, users=replace(formula_model.users, scale=np.zeros(700, np.float32), bias=bias))
     assert users_of(open_router(tied).route("w9", k)) == [f"u{row:05}" for row in range(1, 2 * k, 2)]
 
 
@@ -112,7 +112,7 @@ def test_pruning_misses_no_one(open_router, crowd):
 
 
 def test_a_tie_among_thousands(open_router, crowd):
-    tied = crowd.changed(array_parts({"scale": np.zeros(9000, np.float32), "bias": np.ones(9000, np.float32)}))
+    tied = replace(crowd, users=replace(crowd.users, scale=np.zeros(9000, np.float32), bias=np.ones(9000, np.float32)))
     assert users_of(open_router(tied).route({"title": "w9", "asker": "u00001"}, 3)) == ["u00000", "u00002", "u00003"]
 
 

@@ -1,5 +1,7 @@
 """The half-precision graphs that engines are built from, run on the CPU."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
@@ -16,7 +18,7 @@ from support import random_titles, users_of
 
 def in_half(model, graph):
     router = Router(model, "onnx")
-    router.backend = GraphBackend(model.changed({"encoder.onnx": graph}), 1, provider=CPU, precision="float16")
+    router.backend = GraphBackend(replace(model, encoder_graph=graph), 1, provider=CPU, precision="float16")
     return router
 
 
@@ -29,7 +31,7 @@ def assert_close(half, exact, questions):
 
 
 def test_cnn(formula_model):
-    graph = formula_model.blob("half_encoder.onnx")
+    graph = encoder_graph(formula_model, "float16")
     assert_close(in_half(formula_model, graph), Router(formula_model, "cpu"), ["", *random_titles(300)])
     weights = onnx.load_from_string(graph).graph.initializer
     assert max(weights, key=lambda tensor: np.prod(tensor.dims)).data_type == onnx.TensorProto.FLOAT16

@@ -27,11 +27,15 @@ def unit(vectors):
     return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
 
 
-def scanned_scores(vectors, scale, bias, centre, questions, k):
+def assert_scan_finds_the_best(vectors, scale, bias, centre, questions, k):
     for array in (vectors, scale, bias):
         array.flags.writeable = False
     scanner = Scanner(vectors, scale, bias, Limits.of(vectors, scale, bias, centre))
-    return scanner.top_k(questions, Adjustments.none(len(questions)), np.zeros(len(bias), bool), k).scores
+    best = scanner.top_k(questions, Adjustments.none(len(questions)), np.zeros(len(bias), bool), k)
+    exact = scale * (questions.astype(float) @ vectors.T) + bias
+    np.testing.assert_allclose(best.scores, -np.sort(-exact)[:, :k], atol=3e-6)
+    np.testing.assert_allclose(best.scores, np.take_along_axis(exact, best.users, axis=1), atol=3e-6)
+    assert all(len(set(row)) == k for row in best.users.tolist())
 
 
 SIZES = st.integers(1, 70) | st.sampled_from([200, 1031])
@@ -44,16 +48,9 @@ def test_the_scan_is_exact(seed, users, size, spread, saturating):
     vectors, questions = (random.normal(size=size) + spread * random.normal(size=(n, size)) for n in (users, 7))
     if saturating:
         vectors, questions = np.sign(vectors), np.sign(questions)
-    arrays = {
-        "users": unit(vectors),
-        "scale": 1 + spread * random.normal(size=users),
-        "bias": spread * random.normal(size=users),
-    }
+    scale, bias = np.float32(1 + spread * random.normal(size=users)), np.float32(spread * random.normal(size=users))
     centre = unit(questions).mean(axis=0) * np.float32([0, 1, 1, -1][seed % 4])
-    k = min(users, 5)
-    scores = scanned_scores(*(array.astype(np.float32) for array in arrays.values()), centre, unit(questions), k)
-    exact = arrays["scale"] * (unit(questions).astype(float) @ arrays["users"].T) + arrays["bias"]
-    np.testing.assert_allclose(scores, -np.sort(-exact)[:, :k], atol=3e-6)
+    assert_scan_finds_the_best(unit(vectors), scale, bias, centre, unit(questions), min(users, 5))
 
 
 @pytest.mark.parametrize("side", [1, -1])
@@ -63,8 +60,7 @@ def test_stopping_early_misses_no_one(side, spread):
     random = np.random.default_rng(0)
     vectors, questions = unit(random.normal(size=(3000, 3))), unit([1, 0, 0] + spread * random.normal(size=(1100, 3)))
     scale, bias = random.uniform(0.5, 1.5, 3000).astype(np.float32), random.uniform(0, 0.3, 3000).astype(np.float32)
-    scores = scanned_scores(vectors, scale, bias, np.float32([side, 0, 0]), questions, 3)
-    np.testing.assert_allclose(scores, -np.sort(-(scale * (questions @ vectors.T) + bias))[:, :3], atol=3e-6)
+    assert_scan_finds_the_best(vectors, scale, bias, np.float32([side, 0, 0]), questions, 3)
 
 
 def test_compiled_selection_orders_by_score_then_user():
@@ -98,7 +94,9 @@ def test_cpus_without_vnni(features, tmp_path):
 def test_the_tuned_encoder():
     model, titles = random_model(seed=5), random_titles(9)
     for title, routing in zip(titles, Router(model, "cpu").route_many(titles, 1), strict=True):
-        assert routing.experts[0].score == pytest.approx(scores_by_hand(model, title).max(), abs=1e-4)
+        by_hand = scores_by_hand(model, title)
+        assert routing.experts[0].score == pytest.approx(by_hand.max(), abs=1e-4)
+        assert routing.experts[0].user == model.users.ids[by_hand.argmax()]
 
 
 def test_people_outside_the_shortlist_keep_their_order_below_it(router_home):

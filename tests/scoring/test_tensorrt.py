@@ -10,6 +10,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from importlib.util import find_spec
 from types import SimpleNamespace
 from unittest.mock import MagicMock, create_autospec
@@ -200,9 +201,13 @@ def test_engines_are_built_checked_used_and_kept_through_updates(trt, router_hom
         assert users_of(router.route(title, 3)) == users_of(Router(model, "cpu").route(title, 3))
 
     stale = {
-        "encoder": model.changed({"encoder.onnx": b"another graph"}),
-        "tensorrt": model.changed({"engines.json": model.engines.built_for | {"tensorrt": "10.0"}}),
-        "gpu": model.changed({"engines.json": model.engines.built_for | {"gpu": "Another GPU"}}),
+        "encoder": replace(model, encoder_graph=b"another graph"),
+        "tensorrt": replace(
+            model, engines=replace(model.engines, built_for=model.engines.built_for | {"tensorrt": "10.0"})
+        ),
+        "gpu": replace(
+            model, engines=replace(model.engines, built_for=model.engines.built_for | {"gpu": "Another GPU"})
+        ),
     }
     for fact, changed in stale.items():
         with pytest.raises(CqaError, match=f"built for {fact}"):
@@ -213,7 +218,7 @@ def test_a_step_engine_of_an_earlier_version_is_built_again(trt, formula_model):
     model = with_engines(formula_model, "float32")
     encoder_hash = model.engines.built_for["graphs"].partition("-")[0]
     built_for = model.engines.built_for | {"graphs": f"{encoder_hash}-0123456789abcdef"}
-    earlier = model.changed({"scoring.engine": b"takes other inputs", "engines.json": built_for})
+    earlier = replace(model, engines=replace(model.engines, step=b"takes other inputs", built_for=built_for))
     assert users_of(Router(earlier, "tensorrt").route("w3 w4")) == users_of(Router(model, "numpy").route("w3 w4"))
 
 

@@ -18,7 +18,12 @@ class GraphBackend(TiledBackend):
     name = "cuda"
 
     def __init__(
-        self, model: ExpertModel, threads: int, tile: int = LARGEST_TILE, provider: str = CUDA, precision: str = "float32"
+        self,
+        model: ExpertModel,
+        threads: int,
+        tile: int = LARGEST_TILE,
+        provider: str = CUDA,
+        precision: str = "float32",
     ) -> None:
         self.device = "cuda" if provider == CUDA else "cpu"
         self.precision = precision

@@ -21,6 +21,7 @@ class TensorRtBackend(TiledBackend):
 
     def __init__(self, model: ExpertModel, threads: int) -> None:
         check_engines(model)
+        assert model.engines is not None
         self.precision = model.engines.built_for["precision"]
         if has_current_step(model):
             step = model.engines.step

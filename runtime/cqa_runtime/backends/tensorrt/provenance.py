@@ -47,6 +47,7 @@ def has_current_step(model: ExpertModel) -> bool:
 
 
 def _built_and_here(model: ExpertModel) -> list[dict[str, str]]:
+    assert model.engines is not None
     built = model.engines.built_for
     return [
         facts | dict(zip(("encoder", "step"), facts["graphs"].split("-"), strict=True))
