@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cqa_runtime.answers.ranker import AnswerRanker
-    from cqa_runtime.importers.importing import import_threads
+    from cqa_runtime.jobs.importing import import_threads
     from cqa_runtime.jobs.scoring import Job, score
     from cqa_runtime.jobs.updating import update
     from cqa_runtime.live.dispatcher import Dispatcher, Policy
@@ -22,7 +22,7 @@ _HOMES = {
     "Job": "jobs.scoring",
     "Policy": "live.dispatcher",
     "Router": "routing.router",
-    "import_threads": "importers.importing",
+    "import_threads": "jobs.importing",
     "score": "jobs.scoring",
     "update": "jobs.updating",
 }

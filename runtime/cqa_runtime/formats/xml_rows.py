@@ -10,6 +10,8 @@ from cqa_runtime.formats.limits import LINE_CHARACTERS, XML_DEPTH
 from cqa_runtime.formats.text import ReadOptions, encoding_of, undecodable
 from cqa_runtime.support.errors import InputError
 
+OnRow = Callable[[dict[str, str]], None]
+
 CHUNK = 1 << 20
 # XML forbids most control characters, even as references, but real dumps hold them.
 _FORBIDDEN = re.compile(
@@ -21,8 +23,8 @@ _LONGEST_REFERENCE = 12
 class RowParser:
     """Fed with bytes, calls `on_row` with each row's attributes. A ValueError from it gains the line number."""
 
-    def __init__(self, source: str, reading: ReadOptions, on_row: Callable[[dict[str, str]], None]) -> None:
-        self._source, self._spelling, self._on_row = source, reading, on_row
+    def __init__(self, source: str, reading: ReadOptions, on_row: OnRow) -> None:
+        self._source, self._reading, self._on_row = source, reading, on_row
         self._decoder: codecs.IncrementalDecoder | None = None
         self._held = ""
         self._depth = self._since_element = 0
@@ -32,7 +34,7 @@ class RowParser:
         self._parser.EntityDeclHandler = self._refuse_entity
 
     def feed(self, content: bytes, final: bool = False) -> None:
-        self._decoder = self._decoder or codecs.getincrementaldecoder(encoding_of(content, self._spelling))()
+        self._decoder = self._decoder or codecs.getincrementaldecoder(encoding_of(content, self._reading))()
         try:
             text = self._held + self._decoder.decode(content, final)
             # A reference may be split between two chunks.

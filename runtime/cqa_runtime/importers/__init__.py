@@ -1,1 +1,1 @@
-"""Turns the exports that communities have into a threads file. One module reads each source."""
+"""Turns the exports that communities have into threads. Each source has a module or a folder."""

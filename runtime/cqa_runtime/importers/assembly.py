@@ -1,92 +1,119 @@
-"""Joins spooled posts into threads, and settles who wrote them."""
+"""Joins spooled posts into threads."""
 
-import hashlib
-import re
 from collections.abc import Iterable, Iterator
+from functools import reduce
 
 from msgspec import structs
 
-from cqa_runtime.importers.spool import Pieces, Site, Spool, Standing
-from cqa_runtime.posts.merging import merge_thread
-from cqa_runtime.posts.threads import Thread
+from cqa_runtime.importers.authors import Authors, qualified
+from cqa_runtime.importers.spool import Extent, Pieces, Resolution, Site, Spool
+from cqa_runtime.posts.merging import RESOLVER_MARK, is_settled, merge_answers, merge_thread
+from cqa_runtime.posts.threads import UNDATED, Answer, Thread, thread_key
 from cqa_runtime.support.errors import CqaError
 
-_EMAIL = re.compile(r"([^\s@<>]+)@[^\s@<>]+\.\w+")
+_ORPHANED = "its question is missing or was left out"
 
 
-def assemble(spool: Spool, bots: Iterable[str]) -> Iterator[Thread]:
-    identities = _Identities(spool, bots)
+def assemble(spool: Spool, bots: str | Iterable[str] = ()) -> Iterator[Thread]:
+    """The finished threads of a spool that has all its posts. `bots` names more accounts whose answers to drop."""
+    spool.seal()
+    authors = Authors(spool, bots)
     for pieces in spool.threads():
-        thread = _join(pieces, spool)
-        if thread is None:
-            continue
-        site = pieces.site
-        thread.id = _qualified(site, thread.id)
-        thread.asker, thread.asker_name, _ = identities.resolve(site, thread.asker, thread.asker_name)
-        kept = []
-        for answer in thread.answers:
-            answer.id = _qualified(site, answer.id)
-            answer.user, answer.user_name, standing = identities.resolve(site, answer.user, answer.user_name)
-            if standing == "bot":
-                spool.leave_out("answers", "by a bot or system account")
-            else:
-                kept.append(answer)
-        thread.answers = kept
-        yield thread
-    spool.notes.extend(f"--bot {name} matches nobody." for name in sorted(identities.bots - identities.matched))
+        if marker := _deletion(pieces, authors):
+            yield marker
+        elif thread := _joined(pieces):
+            yield _published(thread, pieces.site, authors)
 
 
-def _join(pieces: Pieces, spool: Spool) -> Thread | None:
+def _deletion(pieces: Pieces, authors: Authors) -> Thread | None:
+    for question in pieces.questions:
+        if question.deleted:
+            pieces.site.leave_out("answers", _ORPHANED, _count_live(pieces.answers))
+            return Thread(id=thread_key(_published(question, pieces.site, authors)), deleted=True)
+    return None
+
+
+def _joined(pieces: Pieces) -> Thread | None:
+    site = pieces.site
     if not pieces.questions:
-        spool.leave_out("answers", "its question is missing or was left out", len(pieces.answers))
+        site.leave_out("answers", _ORPHANED, _count_live(pieces.answers))
         return None
-    thread = None
-    try:
-        for question in pieces.questions:
-            thread = merge_thread(thread, question)
-        assert thread is not None
-        # One at a time, so that a repeated answer with no id meets its twin.
-        repeats = len(pieces.questions) > 1 and not all(answer.id for answer in pieces.answers)
-        for answers in ([answer] for answer in pieces.answers) if repeats else [pieces.answers]:
-            thread = merge_thread(thread if thread.answers else None, structs.replace(thread, answers=answers))
-    except ValueError as error:
-        raise CqaError(f"{error}. If the sources are different sites, import each with its own --site") from None
-    spool.leave_out("questions", "a repeat", len(pieces.questions) - 1)
-    spool.leave_out("answers", "a repeat", len(pieces.answers) - len(thread.answers))
+    thread = _merged(pieces)
     if not (thread.title or thread.body):
-        spool.leave_out("questions", "no title or body")
-        spool.leave_out("answers", "its question is missing or was left out", len(thread.answers))
+        site.leave_out("questions", "no title or body")
+        site.leave_out("answers", _ORPHANED, _count_live(thread.answers))
         return None
+    if pieces.extents:
+        _report_missing(site, pieces.extents)
     if pieces.tags:
         thread.tags = list(dict.fromkeys((thread.tags or []) + pieces.tags))
     if pieces.accepted:
         for answer in thread.answers:
-            answer.accepted = answer.id == pieces.accepted[-1]
+            answer.accepted = None if answer.deleted else answer.id == pieces.accepted[-1]
+    if pieces.resolutions:
+        _credit(thread, pieces.key, reduce(_later, pieces.resolutions))
     return thread
 
 
-def _qualified(site: Site, name: str | None) -> str | None:
-    return f"{site.label}:{name}" if name and site.label else name
+def _merged(pieces: Pieces) -> Thread:
+    thread = pieces.questions[0]
+    if len(pieces.questions) == 1 and is_settled(pieces.answers):
+        thread.answers = pieces.answers
+        return thread
+    try:
+        thread = reduce(merge_thread, pieces.questions)
+        thread.answers = merge_answers(pieces.exports)
+    except ValueError as error:
+        raise CqaError(f"{error}. If the sources are different sites, import each with its own --site") from None
+    later_pages = sum(extent.is_later_page for extent in pieces.extents)
+    pieces.site.leave_out("questions", "a repeat", len(pieces.questions) - later_pages - 1)
+    pieces.site.leave_out("answers", "a repeat", _count_live(pieces.answers) - _count_live(thread.answers))
+    return thread
 
 
-class _Identities:
-    def __init__(self, spool: Spool, bots: Iterable[str]) -> None:
-        self._spool = spool
-        self.bots = {bot.casefold() for bot in bots}
-        self.matched: set[str] = set()
+def _count_live(answers: list[Answer]) -> int:
+    return sum(not answer.deleted for answer in answers)
 
-    def resolve(self, site: Site, user: str | None, name: str | None) -> tuple[str | None, str | None, Standing]:
-        """The id and name to publish. Bots and deleted accounts have neither, and no address is kept."""
-        if not user:
-            return None, None, "deleted"
-        listed, standing = self._spool.person(site.number, user)
-        name, public = listed or name, user
-        if "@" in user and (address := _EMAIL.search(user)):
-            public, name = hashlib.sha256(address[0].casefold().encode()).hexdigest()[:16], name or user
-        if name and "@" in name:
-            name = _EMAIL.sub(r"\1", name)
-        qualified = _qualified(site, public)
-        if self.bots and (hits := self.bots & {str(alias).casefold() for alias in (user, name, qualified)}):
-            self.matched |= hits
-            standing = "bot"
-        return (qualified, name, standing) if standing == "person" else (None, None, standing)
+
+def _report_missing(site: Site, extents: list[Extent]) -> None:
+    present = {post for extent in extents for post in extent.present}
+    listed = {post for extent in extents for post in extent.listed}
+    total = max(extent.total for extent in extents)
+    site.leave_out("other", "listed in a topic but not in its file", len(listed - present))
+    site.leave_out("other", "counted in a thread but not in its file", total - len(present))
+
+
+def _later(one: Resolution, other: Resolution) -> Resolution:
+    return one if one.as_of and other.as_of and one.as_of > other.as_of else other
+
+
+def _credit(thread: Thread, key: str, resolution: Resolution) -> None:
+    """Accept each resolver's last reply. One who wrote none gets an answer that stands for the resolving."""
+    replies = sorted((a for a in thread.answers if a.user and not a.deleted), key=lambda a: a.created or UNDATED)
+    last_reply_by = {str(reply.user).casefold(): reply for reply in replies}
+    for place, credit in enumerate(resolution.credits, 1):
+        if reply := last_reply_by.get(str(credit.user).casefold()):
+            reply.accepted = True
+        else:
+            thread.answers.append(structs.replace(credit, id=f"{key}{RESOLVER_MARK}{place}", accepted=True))
+
+
+def _published(thread: Thread, site: Site, authors: Authors) -> Thread:
+    thread.id = qualified(site, thread.id)
+    asker = authors.of(site, thread.asker, thread.asker_name, thread.asker_handle)
+    thread.asker, thread.asker_name, thread.asker_handle, _ = asker
+    if thread.url and thread.url.startswith("/"):
+        thread.url = site.address and site.address + thread.url
+    kept = []
+    for answer in thread.answers:
+        answer.id = qualified(site, answer.id)
+        author = authors.of(site, answer.user, answer.user_name, answer.user_handle)
+        answer.user, answer.user_name, answer.user_handle, is_bot = author
+        if is_bot:
+            site.leave_out("answers", "by a bot or system account")
+        elif answer.deleted:
+            kept.append(structs.replace(answer, user_name=None, user_handle=None))
+        else:
+            kept.append(answer)
+    thread.answers = kept
+    return thread

@@ -3,99 +3,126 @@
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from cqa_runtime.formats.dates import DateReader
 from cqa_runtime.formats.json_values import read_json_values
-from cqa_runtime.formats.records import to_text
-from cqa_runtime.importers.base import SourceOptions, record_at
-from cqa_runtime.importers.spool import Site, Spool
+from cqa_runtime.importers.base import Record, SourceOptions, optional_text, record_at, required_text
+from cqa_runtime.importers.spool import Extent, Site, Spool, Standing
 from cqa_runtime.posts.threads import Answer, Thread
 
 _REPLY, _WHISPER, _LIKE = 1, 4, 2
-_AVATAR_HOST = re.compile(r"/user_avatar/([^/]+)/")
+# A forum that is not at the root of its host has that folder in front, unless a CDN serves its avatars.
+_AVATAR = re.compile(r"(?:^(?P<folder>/[\w-]+))?/user_avatar/(?P<host>[\w.:-]+)/")
+_ANONYMISED = re.compile(r"anon\d{6,}")
+_WITHDRAWN = "hidden or deleted"
 _dates = DateReader()
+
+
+class _Forum(NamedTuple):
+    host: str
+    address: str
 
 
 def read(paths: list[Path], spool: Spool, options: SourceOptions) -> None:
     """A topic does not name its forum, but the addresses of uploaded avatars do."""
-    sites: dict[tuple[Path, str | None], Site] = {}
+    named: dict[Path, dict[str, Site]] = {path.parent: {} for path in paths}
+    unnamed: dict[Path, Site] = {}
     for path in paths:
         for line, topic in read_json_values(path, options.reading):
             with record_at(path, line):
-                host = next(_avatar_hosts(topic), None)
-                if (path.parent, host) not in sites:
-                    sites[path.parent, host] = spool.site(host or "discourse", named=bool(host))
-                _add_topic(sites[path.parent, host], topic)
-    for (folder, host), site in sites.items():
-        neighbours = {other for place, other in sites if other and place == folder}
-        if host is None and len(neighbours) == 1:
-            site.label, site.named = neighbours.pop(), True
+                forum, sites = next(_forums_in(topic), None), named[path.parent]
+                if forum and forum.host not in sites:
+                    sites[forum.host] = spool.site(forum.host, address=forum.address)
+                if not forum and path.parent not in unnamed:
+                    unnamed[path.parent] = spool.site("discourse", named=False)
+                add_topic(sites[forum.host] if forum else unnamed[path.parent], topic)
+    for folder, site in unnamed.items():
+        if len(named[folder]) == 1:
+            (neighbour,) = named[folder].values()
+            site.label, site.address, site.named = neighbour.label, neighbour.address, True
 
 
-def _avatar_hosts(value: Any) -> Iterator[str]:
-    if isinstance(value, dict) and (match := _AVATAR_HOST.search(str(value.get("avatar_template")))):
-        yield match[1]
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _avatar_hosts(item)
-
-
-def _add_topic(site: Site, topic: dict[str, Any]) -> None:
-    key, posts = to_text(topic["id"]), topic["post_stream"]["posts"]
-    replies = [post for post in posts if post["post_number"] != 1]
-    private = topic.get("archetype") == "private_message"
-    if private or topic.get("deleted_at"):
-        site.leave_out("questions", "a private message" if private else "deleted")
-        site.leave_out("answers", "in a private message" if private else "deleted", len(replies))
+def add_topic(site: Site, topic: Record, category: str | None = None) -> None:
+    """A topic, or one page of it. A topic has only its category's number, so give the name if it is known."""
+    key, stream = required_text(topic, "id"), topic["post_stream"]
+    opening = next((post for post in stream["posts"] if post["post_number"] == 1), None)
+    replies = [post for post in stream["posts"] if post["post_number"] != 1]
+    if topic.get("archetype") == "private_message":
+        site.leave_out("questions", "a private message")
+        site.leave_out("answers", "in a private message", len(replies))
         return
-    # A later page of a long topic has its title but not its first post.
-    opening = next((post for post in posts if post["post_number"] == 1), None)
-    author = opening or {"user_id": topic.get("user_id"), **topic.get("details", {}).get("created_by", {})}
-    created = topic.get("created_at") or author.get("created_at")
-    question = Thread(
-        id=key,
-        title=to_text(topic.get("title")),
-        body=to_text(opening.get("cooked")) if opening and not _withdrawn(opening) else None,
-        tags=[tag["name"] if isinstance(tag, dict) else tag for tag in topic.get("tags") or []] or None,
-        asker=_user(site, author),
-        created=_dates(created) if created else None,
-    )
-    site.question(key, question)
-    site.leave_out("other", "listed in a topic but not in its file", _absent(topic["post_stream"]))
+    if topic.get("deleted_at") or topic.get("visible") is False or (opening and _is_withdrawn(opening)):
+        site.leave_out("questions", _WITHDRAWN)
+        site.leave_out("answers", _WITHDRAWN, len(replies))
+        site.delete_thread(key)
+        return
+    site.question(key, _question(site, topic, opening, category))
+    present = [required_text(post, "id") for post in stream["posts"]]
+    site.extent(key, Extent(present, listed=list(map(str, stream.get("stream") or [])), is_later_page=not opening))
     solution = (topic.get("accepted_answer") or {}).get("post_number")
     for post in replies:
         kind = post.get("post_type", _REPLY)
         if kind != _REPLY:
             site.leave_out("other", "a whisper" if kind == _WHISPER else "a moderator's note or action")
-        elif _withdrawn(post):
-            site.leave_out("answers", "hidden or deleted")
+        elif _is_withdrawn(post):
+            site.leave_out("answers", _WITHDRAWN)
+            site.delete_answer(key, required_text(post, "id"))
         else:
-            likes = sum(action.get("count", 0) for action in post.get("actions_summary") or [] if action["id"] == _LIKE)
-            answer = Answer(
-                id=to_text(post["id"]),
-                user=_user(site, post),
-                text=to_text(post.get("cooked")),
-                votes=float(likes),
-                accepted=bool(post.get("accepted_answer")) or post["post_number"] == solution,
-                created=_dates(post["created_at"]),
-            )
-            site.answer(key, answer)
+            site.answer(key, _answer(site, post, solution))
 
 
-def _absent(stream: dict[str, Any]) -> int:
-    return len(set(stream.get("stream") or []) - {post["id"] for post in stream["posts"]})
+def avatar_host(topic: Record) -> str | None:
+    """The forum's host, which prefixes its ids, if the topic shows an uploaded avatar."""
+    return next((forum.host for forum in _forums_in(topic)), None)
 
 
-def _withdrawn(post: dict[str, Any]) -> bool:
+def _forums_in(value: Any) -> Iterator[_Forum]:
+    if isinstance(value, dict) and (avatar := _AVATAR.search(str(value.get("avatar_template")))):
+        yield _Forum(avatar["host"], f"https://{avatar['host']}{avatar['folder'] or ''}")
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _forums_in(item)
+
+
+def _question(site: Site, topic: Record, opening: Record | None, category: str | None) -> Thread:
+    # A later page of a long topic has its title but not its first post.
+    author = opening or {"user_id": topic.get("user_id"), **(topic.get("details") or {}).get("created_by", {})}
+    created = topic.get("created_at") or author.get("created_at")
+    key = required_text(topic, "id")
+    tags = [required_text(tag if isinstance(tag, dict) else {"name": tag}, "name") for tag in topic.get("tags") or []]
+    return Thread(
+        id=key,
+        title=optional_text(topic.get("title")),
+        body=optional_text(opening.get("cooked")) if opening else None,
+        tags=tags or None,
+        asker=_user(site, author),
+        created=_dates(created) if created else None,
+        url=f"/t/{slug}/{key}" if (slug := optional_text(topic.get("slug"))) else f"/t/{key}",
+        category=category or optional_text(topic.get("category_id")),
+    )
+
+
+def _answer(site: Site, post: Record, solution: int | None) -> Answer:
+    likes = sum(action.get("count", 0) for action in post.get("actions_summary") or [] if action["id"] == _LIKE)
+    return Answer(
+        id=required_text(post, "id"),
+        user=_user(site, post),
+        text=optional_text(post.get("cooked")),
+        votes=float(likes),
+        accepted=bool(post.get("accepted_answer")) or post["post_number"] == solution,
+        created=_dates(post["created_at"]),
+    )
+
+
+def _is_withdrawn(post: Record) -> bool:
     return bool(post.get("hidden") or post.get("deleted_at") or post.get("user_deleted"))
 
 
-def _user(site: Site, post: dict[str, Any]) -> str | None:
-    user: str | None = to_text(post.get("user_id"))
+def _user(site: Site, post: Record) -> str | None:
+    user, handle = optional_text(post.get("user_id")), optional_text(post.get("username"))
     if user is not None:
-        name = to_text(post.get("username"))
-        # Anonymising an account renames it to anon and a number.
-        gone = re.fullmatch(r"anon\d{6,}", name or "")
-        site.person(user, name, "bot" if user.startswith("-") else "deleted" if gone else "person")
+        is_gone = _ANONYMISED.fullmatch(handle or "")
+        standing: Standing = "bot" if user.startswith("-") else "deleted" if is_gone else "person"
+        site.person(user, optional_text(post.get("name")) or handle, handle, standing)
     return user

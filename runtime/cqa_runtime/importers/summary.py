@@ -2,12 +2,15 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from cqa_runtime.posts.threads import UNDATED, Thread
+from cqa_runtime.importers.spool import Spool
+from cqa_runtime.posts.merging import is_resolution
+from cqa_runtime.posts.threads import UNDATED, Answer, Thread
 from cqa_runtime.support.console import printable
 
 _FEWEST_THREADS = 5
@@ -17,10 +20,13 @@ _NAMED_LIKE_A_BOT = re.compile(r"(?i:[-_ ](bot|agent|assistant))$|[a-z]Bot$").se
 
 
 class Summary(Struct):
+    """What an import wrote. Markers of deleted posts count only as `deletions`."""
+
     questions: int = 0
     answers: int = 0
     ownerless_answers: int = 0
     answerers: int = 0
+    deletions: int = 0
     left_out: dict[str, dict[str, int]] = {}  # By kind of post, then by reason.
     likely_bots: dict[str, str] = {}
     sites: list[str] = []
@@ -31,6 +37,8 @@ class Summary(Struct):
             f"Kept {self.questions} questions and {self.answers} answers by {self.answerers} people "
             f"({self.ownerless_answers} answers have no owner)."
         ]
+        if self.deletions:
+            lines.append(f"Marked {self.deletions} posts as deleted, so that cqa-update removes them from a model.")
         for kind, reasons in self.left_out.items():
             noun = "other records" if kind == "other" else kind
             lines += [f"Left out {count} {noun}: {reason}." for reason, count in reasons.items()]
@@ -43,58 +51,85 @@ class Summary(Struct):
 class _Habits:
     name: str | None = None
     threads: int = 0
-    first: int = 0
     instant: int = 0
     repeated: int = 0
     last_text: int = 0
+
+    def add(self, thread: Thread, answer: Answer) -> None:
+        self.name = answer.user_handle or answer.user_name
+        self.threads += 1
+        if is_resolution(answer):
+            return  # People log a call and close it at once, with a set phrase.
+        if answer.created and thread.created:
+            self.instant += thread.created < answer.created and answer.created - thread.created <= _INSTANT
+        text = hash((answer.text or "")[-80:])
+        self.repeated += bool(answer.text) and text == self.last_text
+        self.last_text = text
+
+    def sign_of_a_bot(self, user: str) -> str | None:
+        if self.instant > 0.7 * self.threads:
+            return f"replied within two minutes in {self.instant} of {self.threads} threads"
+        if self.repeated > 0.5 * self.threads:
+            return f"repeated its last reply in {self.repeated} of {self.threads} threads"
+        if _NAMED_LIKE_A_BOT(self.name or user):
+            return f"is named like one, and replied in {self.threads} threads"
+        return None
 
 
 class Tally:
     def __init__(self) -> None:
         self._summary = Summary()
         self._habits: defaultdict[str, _Habits] = defaultdict(_Habits)
-        self._answered = self.undated = self.anonymous = 0
+        self._undated = self._anonymous = 0
 
     def add(self, thread: Thread) -> None:
         summary = self._summary
+        if thread.deleted:
+            summary.deletions += 1
+            return
         summary.questions += 1
-        summary.answers += len(thread.answers)
-        self.undated += thread.created is None
-        self.anonymous += thread.asker is None
-        helpers: set[str] = set()
-        for answer in sorted(thread.answers, key=lambda answer: answer.created or UNDATED):
+        self._undated += thread.created is None
+        self._anonymous += thread.asker is None
+        met = {thread.asker}
+        for answer in sorted(thread.answers, key=_written_at):
+            if answer.deleted:
+                summary.deletions += 1
+                continue
+            summary.answers += 1
             if answer.user is None:
                 summary.ownerless_answers += 1
                 continue
             habits = self._habits[answer.user]
-            if answer.user == thread.asker or answer.user in helpers:
-                continue
-            habits.name = answer.user_name
-            habits.threads += 1
-            habits.first += not helpers
-            if answer.created and thread.created:
-                habits.instant += thread.created < answer.created and answer.created - thread.created <= _INSTANT
-            text = hash((answer.text or "")[-80:])
-            habits.repeated += bool(answer.text) and text == habits.last_text
-            habits.last_text = text
-            helpers.add(answer.user)
-        self._answered += bool(helpers)
+            if answer.user not in met:
+                met.add(answer.user)
+                habits.add(thread, answer)
 
-    def summary(self) -> Summary:
-        self._summary.answerers = len(self._habits)
+    def summary(self, spool: Spool) -> Summary:
+        summary = self._summary
+        summary.answerers = len(self._habits)
         for user, habits in self._habits.items():
-            if habits.threads >= _FEWEST_THREADS and (sign := self._sign_of_a_bot(user, habits)):
-                self._summary.likely_bots[user] = f"{habits.name or user} {sign}"
-        return self._summary
+            if habits.threads >= _FEWEST_THREADS and (sign := habits.sign_of_a_bot(user)):
+                summary.likely_bots[user] = f"{habits.name or user} {sign}"
+        for (kind, reason), count in sorted(spool.left_out.items()):
+            summary.left_out.setdefault(kind, {})[reason] = count
+        summary.sites = sorted({site.label for site in spool.sites} - {""})
+        summary.notes = [*spool.notes, *(self._lacks() if summary.questions else ())]
+        if not all(site.named for site in spool.sites):
+            summary.notes.append(
+                "The export does not name its site; if you will combine it with another site, give --site NAME."
+            )
+        return summary
 
-    def _sign_of_a_bot(self, user: str, habits: _Habits) -> str | None:
-        if habits.instant > 0.7 * habits.threads:
-            return f"replied within two minutes in {habits.instant} of {habits.threads} threads"
-        if habits.repeated > 0.5 * habits.threads:
-            return f"repeated its last reply in {habits.repeated} of {habits.threads} threads"
-        if _NAMED_LIKE_A_BOT(habits.name or user):
-            return f"is named like one, and replied in {habits.threads} threads"
-        untimed = self.undated == self._summary.questions
-        if untimed and habits.first > 0.7 * habits.threads and habits.threads > 0.5 * self._answered:
-            return f"replied first in {habits.first} of {self._answered} answered threads, as might a lone maintainer"
-        return None
+    def _lacks(self) -> Iterator[str]:
+        if not self._summary.answers:
+            yield "The sources hold no answers, which training needs; add the file that has them."
+        elif not self._summary.answerers:
+            yield "No answer has an owner, so these threads make nobody an expert."
+        if self._undated == self._summary.questions:
+            yield "The questions have no dates."
+        if self._anonymous == self._summary.questions:
+            yield "The questions have no askers, so askers' own replies count as answers."
+
+
+def _written_at(answer: Answer) -> datetime:
+    return answer.created or UNDATED

@@ -1,0 +1,1 @@
+"""Any CSV with a row per answer or per ticket."""

@@ -1,0 +1,115 @@
+"""Who is meant by a cell that should name a person."""
+
+import re
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+
+from cqa_runtime.formats.fields import column_name, ranks
+from cqa_runtime.formats.tables import Cells, cell_value
+from cqa_runtime.importers.any_csv.columns import Columns
+
+(_PLACEHOLDERS,) = ranks(
+    "unassigned, not assigned, un assigned, unassigned user, no assignee, no agent, no owner, not yet assigned, "
+    "unallocated, unowned, nobody, no one, none, null, nil, n a, not set, empty, blank, unknown, unknown user, tbd, "
+    "tba, to be assigned, anonymous, deleted, deleted user, former user, system, automation, automatic, auto, "
+    "no reply, do not reply, default, default assignee, triage, needs triage, backlog, queue, inbox, pending, "
+    "nicht zugewiesen, niemand, non assigné, non attribué, sin asignar, no asignado, não atribuído, non assegnato, "
+    "niet toegewezen, не назначен, не назначено, 未分配, 未指派, 未割り当て, 할당되지 않음"
+)
+_NAMES_TOO = {"Na", "Nil"}
+# Bugzilla's default assignees are such as nobody@… and COMPONENT@PRODUCT.bugs.
+_UNREAD_MAILBOX = re.compile(r"(?:^|[\s<(])(?:nobody|unassigned(?:bugs)?|no-?reply|do-?not-?reply)@|\.bugs>?$", re.I)
+_BETWEEN_PEOPLE = re.compile(r"[;|\n、，；]| (?:and|&|\+|/) ")
+_LOST_DIGITS = re.compile(r"\d(?:[.,]\d+)?[eE]\+\d+")
+_CELLS_REMEMBERED = 1 << 14
+
+
+def whole_id(cell: str | None) -> str | None:
+    """Raises ValueError if a spreadsheet has rounded the id."""
+    if cell and "+" in cell and _LOST_DIGITS.fullmatch(cell):
+        raise ValueError(
+            f"the id {cell} has lost its last digits, as happens when a spreadsheet saves long numbers, so different "
+            "ids now look the same. Export again, and do not open the file, or open that column as text"
+        )
+    return cell_value(cell)
+
+
+@lru_cache(_CELLS_REMEMBERED)
+def person_in(cell: str | None) -> str | None:
+    """None for a placeholder such as Unassigned."""
+    user = whole_id(cell)
+    if user is None or user in _NAMES_TOO:
+        return user
+    is_placeholder = column_name(user) in _PLACEHOLDERS or not user.strip("-–—_?.*() ")
+    return None if is_placeholder or _UNREAD_MAILBOX.search(user) else user
+
+
+class PeopleCells:
+    """Splits the cells of one file into people. Where a cell alone cannot say, the file's other rows do."""
+
+    def __init__(self, columns: Columns, reread: Callable[[], Cells], note: Callable[[str], None]) -> None:
+        self._columns, self._reread, self._note = columns, reread, note
+        self._places = [at for role in ("user", "resolver", "assignee") for at in columns.places.get(role, [])]
+        self._is_noted = False
+        self.people_in = lru_cache(_CELLS_REMEMBERED)(self._people_in)
+
+    def commenter(self, author: str) -> str | None:
+        """Jira Cloud signs a comment with an account id, and writes a name in every other column."""
+        return person_in(self._names_by_id.get(author, author))
+
+    def _people_in(self, cell: str | None) -> list[str]:
+        if not (cell := whole_id(cell)):
+            return []
+        is_list = cell.startswith("[") and cell.endswith("]")
+        parts = _BETWEEN_PEOPLE.split(cell[1:-1] if is_list else cell)
+        if is_list or len(parts) == 1 or " and " in cell:
+            parts = [name for part in parts for name in self._split_at_commas(part, is_list)]
+        names = (part.strip().strip("'\"") if len(parts) > 1 or is_list else part for part in parts)
+        return list(dict.fromkeys(filter(None, map(person_in, names))))
+
+    def _split_at_commas(self, cell: str, is_list: bool) -> list[str]:
+        parts = [part.strip() for part in cell.split(",")]
+        addresses = sum("@" in part for part in parts)
+        if len(parts) == 1 or is_list or addresses == len(parts):
+            return parts
+        if addresses == 1 and cell.endswith(">"):
+            return [cell]
+        if len(parts) > 2 or not all(map(_is_capitalised, parts)) or not self._lone_names.isdisjoint(parts):
+            return parts
+        if all(" " in part for part in parts) and not self._has_surnames_first:
+            return parts
+        if not self._is_noted:
+            self._is_noted = True
+            self._note(f"Cells such as {cell!r} were read as one person, surname first. Write two people with a ;")
+        return [cell]
+
+    @cached_property
+    def _cells(self) -> set[str]:
+        return {cells[place] for _, cells in self._reread() for place in self._places}
+
+    @cached_property
+    def _lone_names(self) -> set[str]:
+        return {cell for cell in self._cells if "," not in cell}
+
+    @cached_property
+    def _has_surnames_first(self) -> bool:
+        pairs = ([part.strip() for part in cell.split(",")] for cell in self._cells if cell.count(",") == 1)
+        return any(
+            all(_is_capitalised(part) and " " not in part and part not in self._lone_names for part in pair)
+            for pair in pairs
+        )
+
+    @cached_property
+    def _names_by_id(self) -> dict[str, str]:
+        names = self._columns.header.names
+        pairs = [
+            (names.index(f"{role}id"), names.index(role))
+            for role in ("creator", "reporter", "assignee")
+            if role in names and f"{role}id" in names
+        ]
+        rows = self._reread() if pairs else ()
+        return {cells[account]: cells[name] for _, cells in rows for account, name in pairs if cells[name]}
+
+
+def _is_capitalised(name: str) -> bool:
+    return any(word[0].isupper() for word in name.split()) and not any(map(str.isdigit, name))

@@ -1,0 +1,1 @@
+"""GitHub issues and Discussions, from `gh`, GraphQL or the REST API."""

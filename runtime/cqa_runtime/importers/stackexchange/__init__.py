@@ -1,0 +1,1 @@
+"""Stack Exchange dumps, and its posts as CSV."""

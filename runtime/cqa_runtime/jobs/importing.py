@@ -1,0 +1,97 @@
+"""From exports to a threads file."""
+
+from collections.abc import Iterable
+from os import PathLike as OsPathLike
+from pathlib import Path
+
+import msgspec
+
+from cqa_runtime.formats.outputs import RECORD_FORMATS, open_records, output_format
+from cqa_runtime.formats.text import extension
+from cqa_runtime.importers.assembly import assemble
+from cqa_runtime.importers.base import SourceOptions
+from cqa_runtime.importers.recognition import READERS, exports_in, recognise
+from cqa_runtime.importers.spool import Spool
+from cqa_runtime.importers.stackexchange.dumps import users_beside
+from cqa_runtime.importers.summary import Summary, Tally
+from cqa_runtime.posts.threads import Thread
+from cqa_runtime.support.console import progress
+from cqa_runtime.support.errors import CqaError
+from cqa_runtime.support.files import PathLike, refuse_overwrite
+from cqa_runtime.support.pipeline import growing_batches
+
+_THREADS_PER_WRITE = 64
+
+
+def import_threads(
+    sources: PathLike | Iterable[PathLike],
+    out: PathLike,
+    *,
+    format: str | None = None,
+    site: str | None = None,
+    site_url: str | None = None,
+    bots: str | Iterable[str] = (),
+    options: SourceOptions | None = None,
+) -> Summary:
+    """Write the threads of some export files or folders to `out`, and say what was kept and left out.
+
+    `format` names the kind of export, where its content should not decide. `site` replaces the prefix of every id,
+    and `site_url` is the address that links to threads begin with. The answers of the accounts in `bots` are dropped.
+    """
+    options = options or SourceOptions()
+    given = [sources] if isinstance(sources, str | OsPathLike) else list(sources)
+    if format is not None and format not in READERS:
+        raise CqaError(f"there is no format named {format!r}; choose from {', '.join(READERS)}")
+    if site_url is not None and not _is_address(site_url):
+        raise CqaError(f"--site-url takes an address such as https://forum.example.org, not {site_url!r}")
+    output_format(out, RECORD_FORMATS)
+    with Spool() as spool:
+        for name, paths in _exports_by_format(list(map(Path, given)), out, format, options).items():
+            READERS[name](paths, spool, options)
+        _rename(spool, site, site_url)
+        return _write(spool, out, bots)
+
+
+def _is_address(source: PathLike) -> bool:
+    return isinstance(source, str) and source.lower().startswith(("http://", "https://"))
+
+
+def _exports_by_format(
+    sources: list[Path], out: PathLike, format: str | None, options: SourceOptions
+) -> dict[str, list[Path]]:
+    by_format: dict[str, list[Path]] = {}
+    for source in sources:
+        exports = [path for path in exports_in(source) if not _is_earlier_output(path, source, out)]
+        if not exports:
+            raise CqaError(f"{source} holds no Posts.xml, Slack channels.json, or JSON, CSV, 7z or zip file")
+        for path in exports:
+            by_format.setdefault(format or recognise(path, options), []).append(path)
+    inputs = [path for paths in by_format.values() for path in paths]
+    users = [users for posts in by_format.get("stackexchange", []) for users in users_beside(posts)]
+    refuse_overwrite(inputs + users, [out])
+    return by_format
+
+
+def _is_earlier_output(path: Path, source: Path, out: PathLike) -> bool:
+    return source.is_dir() and extension(path) == ".jsonl" and path.resolve() == Path(out).resolve()
+
+
+def _rename(spool: Spool, label: str | None, address: str | None) -> None:
+    for site in spool.sites:
+        if label is not None:
+            site.label, site.named = label, True
+        if address is not None:
+            site.address = address.rstrip("/")
+
+
+def _write(spool: Spool, out: PathLike, bots: str | Iterable[str]) -> Summary:
+    tally, encode = Tally(), msgspec.json.Encoder().encode_lines
+    with open_records(out, Thread) as write:
+        for threads in growing_batches(progress(assemble(spool, bots), "Writing"), 1, _THREADS_PER_WRITE):
+            for thread in threads:
+                tally.add(thread)
+            write(encode(threads))
+        summary = tally.summary(spool)
+        if not (summary.questions or summary.deletions):
+            raise CqaError(" ".join(["the sources hold no questions.", *summary.lines()[1:]]))
+    return summary
