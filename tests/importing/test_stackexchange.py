@@ -47,6 +47,7 @@ def test_a_dump(imported, site):
         ["rye", "c++"],
     )
     assert (first["asker"], first["asker_name"], first["created"]) == ("s:5", "kim", "2020-01-01T08:00:00Z")
+    assert first["answers"].pop(2) == {"id": "s:5", "deleted": True, "user": None}
     answers = [(a["id"], a["user"], a.get("user_name"), a["votes"], a["accepted"]) for a in first["answers"]]
     assert answers == [("s:2", None, None, 7, False), ("s:3", "s:6", "Sam", 1, True), ("s:8", None, None, 0, False)]
     assert (late["tags"], late["answers"][0]["votes"], late["answers"][0]["accepted"]) == (["oat", "c#"], -2, False)
@@ -68,6 +69,40 @@ def test_every_packing_gives_the_same_threads(imported, site, tmp_path):
         assert imported(site / "Posts.xml")[0] == expected
     twice, summary = imported(site, tmp_path / "any name")
     assert twice == expected and summary.left_out["questions"] == {"a repeat": 2}
+
+
+def test_a_dump_in_one_archive_per_table(imported, site, tmp_path):
+    expected, _ = imported(site, site_url="https://stackoverflow.com")
+    assert expected[1]["url"] == "https://stackoverflow.com/q/1"
+    (tmp_path / "so").mkdir()
+    archives = {table: tmp_path / f"so/stackoverflow.com-{table}.7z" for table in ("Users", "Posts", "Votes")}
+    for table, content in {"Users": USERS, "Posts": dump(), "Votes": "<votes/>"}.items():
+        with py7zr.SevenZipFile(archives[table], "w") as archive:
+            archive.writestr(content, f"{table}.xml")
+    for sources in (archives.values(), [tmp_path / "so"], [archives["Posts"]]):
+        assert imported(*sources)[0] == expected
+    assert imported(site / "Users.xml", site / "Posts.xml", site_url="https://stackoverflow.com")[0] == expected
+
+
+def test_planted_posts_are_left_out_and_deleted_ones_are_marked(imported, saved):
+    rows = """<row Id="1" PostTypeId="1" Title="Secret" DeletionDate="2020-02-01"/>
+        <row Id="1000000001" PostTypeId="1" Title="Made up" OwnerUserId="-1"/>
+        <row Id="1000000010" PostTypeId="2" ParentId="1000000001" OwnerUserId="5"/>"""
+    threads, summary = imported(saved("Posts.xml", dump(rows).decode()), site="s")
+    assert threads == [{"id": "s:1", "deleted": True}]
+    assert summary.left_out["questions"] == {"deleted": 1, "made up by Stack Exchange": 1}
+
+
+@pytest.mark.parametrize(
+    "name, start", [("t.jsonl", b"{"), ("t.json", b"["), ("t.jsonl.gz", b"\x1f\x8b"), ("t.csv", None)]
+)
+def test_the_outputs_extension_is_honoured_or_refused(site, tmp_path, name, start):
+    if start:
+        import_threads(site, tmp_path / name)
+        assert (tmp_path / name).read_bytes().startswith(start)
+    else:
+        with pytest.raises(CqaError, match=r"cannot be written as \.csv"):
+            import_threads(site, tmp_path / name)
 
 
 def test_ids_are_stable_within_a_site_and_differ_between_sites(imported, site, tmp_path):
@@ -155,7 +190,9 @@ def test_kaggle(imported, tmp_path):
 
 
 def test_the_command(site, tmp_path):
-    printed = cli("cqa-import", site, "--out", tmp_path / "t.jsonl.gz", "--bot", "SAM").stdout
+    ran = cli("cqa-import", site, "--out", tmp_path / "t.jsonl.gz", "--bot", "SAM")
+    assert "Wrote 2 threads and 1 deletion to" in ran.stderr and "Next, " in ran.stderr
+    printed = ran.stdout
     assert "Kept 2 questions and 2 answers by 0 people" in printed and "Left out 3 answers: by a bot" in printed
     for name in ("Posts.xml", "Users.xml"):
         assert "also an input" in cli("cqa-import", site, "--out", site / name, ok=False).stderr

@@ -52,6 +52,6 @@ def _conclude(summary: Summary, out: Path) -> None:
     if str(out) == STDIO:
         conclude(f"Wrote {written}.")
     elif summary.answerers:
-        conclude(f"Wrote {written} to {out}.", "train a model", "cqa-train", out, "--out", "run")
+        conclude(f"Wrote {written} to {out}.", "train a model", "cqa-train", out)
     else:
         conclude(f"Wrote {written} to {out}.", "apply them to a model that you already have", "cqa-update", out)
