@@ -12,6 +12,8 @@ Places = dict[str, list[int]]
 
 _FIELDS = {
     **QUESTION_FIELDS,
+    "resolver": ranks("resolved by, solved by, resolver"),
+    "assignee": ranks("assignee, assignees, assigned to"),
     **ANSWER_FIELDS,
     "comments": ranks("comment, comments"),
     "updated": ranks("updated, updated at, updated on, last updated, last modified"),
@@ -26,6 +28,7 @@ ROLES = tuple(_FIELDS)
 # Every column of these roles is read. For any other, columns that disagree stop the import.
 _SUMMED = ("tags", "comments")
 _WHO_ANSWERED = ("user", "resolver", "assignee")
+_PLACED_BY_PERSON = ("name", "asker_name")
 _BARE_USER = {"user": ranks("user", "user id", "user login, user email", "user name")}
 _NUMBERED = re.compile(r"(?P<name>.+)#(?P<occurrence>\d{1,4})")
 _ID_ENDING = re.compile(r"(user)?id$|email(address)?$")
@@ -117,11 +120,10 @@ def _find(header: Header, spelling: str) -> list[int]:
 def _places(header: Header, named: Mapping[str, str]) -> Places:
     places = {role: _find(header, spelling) for role, spelling in named.items() if spelling}
     # Naming the column of who answered is the last word on that.
-    closed = {*named, *(_WHO_ANSWERED if places.keys() & _WHO_ANSWERED else ())}
-    closed |= {"name", "asker_name"}
+    closed = {*named, *(_WHO_ANSWERED if places.keys() & _WHO_ANSWERED else ()), *_PLACED_BY_PERSON}
     places |= columns_of(_unused(header, places), {role: _FIELDS[role] for role in ROLES if role not in closed})
     _place_bare_user(header, places, named)
-    if "user" not in places or not places.keys() & {"resolver", "assignee"} or "user" not in named:
+    if "user" not in named or named.keys().isdisjoint(("resolver", "assignee")):
         _tell_tickets_from_answers(header, places)
     _place_names(header, places, named)
     return places
