@@ -44,9 +44,10 @@ def import_threads(
         raise CqaError(f"there is no format named {format!r}; choose from {', '.join(READERS)}")
     if site_url is not None and not _is_address(site_url):
         raise CqaError(f"--site-url takes an address such as https://forum.example.org, not {site_url!r}")
+    exports = _exports_by_format(list(map(Path, given)), out, format, options)
     output_format(out, RECORD_FORMATS)
     with Spool() as spool:
-        for name, paths in _exports_by_format(list(map(Path, given)), out, format, options).items():
+        for name, paths in exports.items():
             READERS[name](paths, spool, options)
         _rename(spool, site, site_url)
         return _write(spool, out, bots)

@@ -12,9 +12,10 @@ Places = dict[str, list[int]]
 
 _FIELDS = {
     **QUESTION_FIELDS,
-    "resolver": ranks("resolved by, solved by, resolver"),
-    "assignee": ranks("assignee, assignees, assigned to"),
+    "resolver": tuple(rank for rank in ANSWER_FIELDS["user"] if min(rank).startswith("resolve")),
+    "assignee": tuple(rank for rank in ANSWER_FIELDS["user"] if min(rank).startswith("assign")),
     **ANSWER_FIELDS,
+    "user": tuple(rank for rank in ANSWER_FIELDS["user"] if not min(rank).startswith(("resolve", "assign"))),
     "comments": ranks("comment, comments"),
     "updated": ranks("updated, updated at, updated on, last updated, last modified"),
     "deleted": ranks("deleted, is deleted", "deleted at, deleted on, deletion date, date deleted"),
