@@ -137,7 +137,7 @@ class DeviceBackend(Backend):
     def _host_scanner(self) -> Any:
         from cqa_runtime.backends.cpu.scan import Scanner
 
-        return Scanner(self.vectors, self.scale, self.bias, self.limits)
+        return Scanner(self.vectors, self.scale, self.bias, self.limits, self.concurrency)
 
 
 def _first_k(shortlist: Shortlist, k: int) -> TopK:

@@ -17,7 +17,7 @@ class CpuBackend(Backend):
         self._encoder = CnnEncoder(model) if model.manifest.encoder == "cnn" else BagEncoder(model)
         users, scale, bias = model.users.vectors, model.users.scale, model.users.bias
         limits = Limits.of(users, scale, bias, typical_encoding(model, self.encode))
-        self._scanner = Scanner(users, scale, bias, limits)
+        self._scanner = Scanner(users, scale, bias, limits, threads)
 
     def encode(self, tokens: np.ndarray) -> np.ndarray:
         return self._encoder(tokens)

@@ -136,7 +136,7 @@ def _encode_cnn(
     dense_bias: np.ndarray,
     dimensions: int,
 ) -> np.ndarray:
-    widest = regions.max()
+    widest = max(regions)
     vectors, rows, lengths = _distinct_words(tokens, embedding, widest)
     products = _aligned_matrix(widest * len(vectors), PANEL).reshape(widest, len(vectors), PANEL)
     pooled = _aligned_matrix(round_up(len(tokens), ROWS), len(filter_bias))

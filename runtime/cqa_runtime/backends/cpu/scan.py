@@ -6,6 +6,8 @@ so a user whose 8-bit score plus that bound is below the k-th best score so far 
 Users are stored by falling limit (see `pruning.py`), so the scan can also stop early.
 """
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,7 +51,9 @@ class UserIndex(NamedTuple):
 
 
 class Scanner:
-    def __init__(self, vectors: np.ndarray, scale: np.ndarray, bias: np.ndarray, limits: Limits) -> None:
+    def __init__(
+        self, vectors: np.ndarray, scale: np.ndarray, bias: np.ndarray, limits: Limits, threads: int = 1
+    ) -> None:
         self._limits = limits
         count = -(-len(vectors) // PANEL)
         panels = aligned_zeros((count, -(-vectors.shape[1] // 4), PANEL), np.int32)
@@ -57,7 +61,9 @@ class Scanner:
         terms[:, _CEILING] = np.nan  # No comparison passes, so spare slots never survive.
         panel_limits = limits.values[::PANEL].copy()
         self._index = UserIndex(vectors, scale, bias, limits.users, panels, offsets, terms, panel_limits)
-        _fill_index(self._index)
+        ends = [count * share // threads * PANEL for share in range(threads + 1)]
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(partial(_fill_index, self._index), ends[:-1], ends[1:]))
 
     def top_k(self, encodings: np.ndarray, adjustments: Adjustments, barred: np.ndarray, k: int) -> TopK:
         """For encodings whose norm is at most 1."""
@@ -72,11 +78,12 @@ class Scanner:
 
 
 @kernel
-def _fill_index(index: UserIndex) -> None:
+def _fill_index(index: UserIndex, first: int, last: int) -> None:
     rounded = np.zeros(index.panels.shape[1] * 4, np.int8)
     packed, lost = rounded.view(np.int32), np.empty((1, index.vectors.shape[1]), np.float32)
     midpoints = np.full(len(rounded), UNSIGNED_MIDPOINT, np.uint8)
-    for slot, user in enumerate(index.order):
+    for slot in range(first, min(last, len(index.order))):
+        user = index.order[slot]
         step, error = quantise(index.vectors[user], 127, rounded, lost)
         panel, lane = slot // PANEL, slot % PANEL
         for group in range(len(packed)):
@@ -126,7 +133,10 @@ def _scan_block(
     # A question is done at the first panel whose limit is below this.
     stops = questions[:, 2].copy()
     room = k + max(k // 2, 6)
-    best = np.empty((count, room + PANEL + (starts[block + 1] - starts[block]).max()), np.int64)
+    most_adjusted = 0
+    for question in block:
+        most_adjusted = max(most_adjusted, starts[question + 1] - starts[question])
+    best = np.empty((count, room + PANEL + most_adjusted), np.int64)
     spare = np.empty(best.shape[1], np.int64)
     sizes = np.zeros(count, np.int64)
     # One bit per adjusted user, modulo 64, spares most survivors the search for their adjustment.

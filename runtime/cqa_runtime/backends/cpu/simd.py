@@ -28,6 +28,7 @@ UNSIGNED_MIDPOINT = 128 if HAS_VNNI else 64
 # They wrap on the way, and are right if their final values fit.
 SHORT_SUMS = "+avx2" in FEATURES and not HAS_VNNI
 
+# Kernels avoid array reductions such as `.max()`: to load one that has any, Numba imports SciPy, which is slow.
 kernel = cached_njit(nogil=True, error_model="numpy")
 inlined = njit(forceinline=True, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
