@@ -114,6 +114,10 @@ def test_who_a_cell_names(table, column, cell, people):
     assert users(table(f"id,title,{column}", f'1,Jam,"{cell}"', "2,VPN,Ana")[0]) == people
 
 
+def test_a_column_named_in_the_plural_lists_people(table):
+    assert users(table("title,Assignees", 'Jam,"Lee, Sam"')[0]) == ["Lee", "Sam"]
+
+
 def test_addresses_become_one_hash_however_they_are_written(table):
     both, one = table("id,title,assignee", '1,A,"sam@a.example, kim@a.example"', '2,B,"Lee, Sam <SAM@a.example>"')
     assert users(both)[:1] == users(one) and len(set(users(both))) == 2 and "a.example" not in json.dumps([both, one])

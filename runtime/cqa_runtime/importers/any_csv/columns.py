@@ -74,7 +74,7 @@ class Columns:
             elif readings:
                 row[role] = readings.pop()
         if disputed:
-            raise ValueError(". ".join(self._dispute(role) for role in disputed))
+            raise ValueError("; also, ".join(self._dispute(role) for role in disputed))
         return row
 
     def described(self) -> str:

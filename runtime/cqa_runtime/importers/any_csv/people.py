@@ -50,6 +50,7 @@ class PeopleCells:
     def __init__(self, columns: Columns, reread: Callable[[], Cells], note: Callable[[str], None]) -> None:
         self._columns, self._reread, self._note = columns, reread, note
         self._places = [at for role in ("user", "resolver", "assignee") for at in columns.places.get(role, [])]
+        self._is_plural = any(columns.header.names[place] == "assignees" for place in self._places)
         self._is_noted = False
         self.people_in = lru_cache(_CELLS_REMEMBERED)(self._people_in)
 
@@ -76,7 +77,7 @@ class PeopleCells:
             return [cell]
         if len(parts) > 2 or not all(map(_is_capitalised, parts)) or not self._lone_names.isdisjoint(parts):
             return parts
-        if all(" " in part for part in parts) and not self._has_surnames_first:
+        if self._is_plural or (all(" " in part for part in parts) and not self._has_surnames_first):
             return parts
         if not self._is_noted:
             self._is_noted = True

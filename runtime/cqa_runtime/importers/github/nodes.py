@@ -7,7 +7,7 @@ from cqa_runtime.importers.base import Record, optional_text
 from cqa_runtime.importers.spool import Site
 
 _THREAD_URL = re.compile(
-    r"https?://(?:api\.)?(?P<host>[^/]+)/(?:(?:api/v\d/)?repos/)?(?P<repository>[^/]+/[^/]+)"
+    r"(?P<scheme>https?)://(?:api\.)?(?P<host>[^/]+)/(?:(?:api/v\d/)?repos/)?(?P<repository>[^/]+/[^/]+)"
     r"/(?P<kind>issues|discussions|pulls?)/(?P<number>\d+)"
 )
 _PROFILE_URL = re.compile(r"(?:https?://[^/]+)?/(?:users/|(?P<app>apps/))?(?P<login>[\w-]+)/?")
@@ -17,6 +17,7 @@ _KNOWN_BOTS |= {"copilot-swe-agent"}
 
 
 class Address(NamedTuple):
+    scheme: str
     host: str
     repository: str
     kind: str
@@ -29,7 +30,7 @@ class Address(NamedTuple):
 
     @property
     def url(self) -> str:
-        return f"https://{self.host}/{self.repository}/{self.kind}/{self.number}"
+        return f"{self.scheme}://{self.host}/{self.repository}/{self.kind}/{self.number}"
 
 
 def nodes_of(value: Any) -> list[Any]:

@@ -44,10 +44,15 @@ def add_record(site: Site, record: Record, repository: str = "") -> None:
         site.resolved(key, Resolution(credits, _date(node, "updatedAt") or closed))
 
 
+def is_me_too(text: str) -> bool:
+    """Whether a comment says no more than "+1", "same here" or "any update?"."""
+    return len(text) <= _LONGEST_ME_TOO and bool(_ME_TOO.fullmatch(text))
+
+
 def _question(site: Site, node: Record, address: Address | None, repository: str) -> Thread:
     number = optional_text(node.get("number"))
     if address is None and number and repository:
-        address = Address(site.label, repository, "discussions" if "category" in node else "issues", number)
+        address = Address("https", site.label, repository, "discussions" if "category" in node else "issues", number)
     category = _name(node["category"]) if node.get("category") else None
     tags = [*map(_name, nodes_of(node.get("labels"))), *([category] if category else [])]
     return Thread(
@@ -98,7 +103,7 @@ def _add_comment(site: Site, key: str, comment: Record, accepted: bool | None) -
         site.leave_out("answers", "hidden or deleted")
         user, created = user_of(site, comment.get("author")), _date(comment, "createdAt")
         site.answer(key, Answer(id=own_id, user=user, created=created, deleted=True))
-    elif not accepted and text and len(text) <= _LONGEST_ME_TOO and _ME_TOO.fullmatch(text):
+    elif not accepted and text and is_me_too(text):
         site.leave_out("answers", 'only "+1" or the like')
     else:
         user, created = user_of(site, comment.get("author")), _date(comment, "createdAt")
