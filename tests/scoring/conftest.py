@@ -5,11 +5,15 @@ from importlib.util import find_spec
 import pytest
 import torch
 
+from cqa_export.exporting import with_engines
+from cqa_runtime.backends.choice import BACKENDS, check_installed
 from cqa_runtime.backends.cuda import GraphBackend
 from cqa_runtime.backends.pytorch.backend import TorchBackend
 from cqa_runtime.backends.pytorch.steps import DenseStep
 from cqa_runtime.backends.sessions import CPU
 from cqa_runtime.backends.step_graph import SMALLEST_TILE
+from cqa_runtime.routing.router import Router
+from cqa_runtime.support.errors import CqaError
 from support import random_model
 
 ON_GPU = torch.cuda.is_available()
@@ -42,3 +46,36 @@ def crowd(formula_model):
     """Enough people for several tiles, and with biases so spread that most can be pruned."""
     many = random_model(users=9000)
     return replace(formula_model, users=replace(many.users, scale=many.users.scale / 3, bias=2 * many.users.bias))
+
+
+@pytest.fixture(scope="session")
+def engines_for():
+    """Engines are slow to build, and serve any user matrix."""
+    built = {}
+
+    def engines(model):
+        if model.encoder_graph not in built:
+            built[model.encoder_graph] = with_engines(model, "float32").engines
+        return built[model.encoder_graph]
+
+    return engines
+
+
+@pytest.fixture(params=[*BACKENDS, *VARIANTS])
+def open_router(request, engines_for):
+    """Every back end joins the suite through this."""
+    name = request.param
+    try:
+        check_installed("cpu" if name in VARIANTS else name)
+    except CqaError as error:
+        pytest.skip(f"{name}: {error}")
+
+    def opened(model):
+        if name == "tensorrt":
+            model = replace(model, engines=engines_for(model))
+        router = Router(model, "onnx" if name in VARIANTS else name, threads=1)
+        if name in VARIANTS:
+            router.backend = VARIANTS[name](model)
+        return router
+
+    return opened

@@ -86,7 +86,7 @@ def test_cpus_without_vnni(features, tmp_path):
         "NUMBA_CPU_NAME": "x86-64",
         "NUMBA_CPU_FEATURES": features,
         "NUMBA_CACHE_DIR": str(tmp_path),
-        "PYTHONPATH": os.pathsep.join(["tests", "."]),
+        "PYTHONPATH": os.pathsep.join(sys.path),
     }
     subprocess.run([sys.executable, "-c", script], env=os.environ | env, check=True)
 
