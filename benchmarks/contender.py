@@ -31,7 +31,7 @@ def ours(model, backend):
 
 
 def measure(name, model, questions, out, device, repeats, batch_sizes):
-    sample = list(islice(read_threads([questions]), max(_TUNING_QUESTIONS, *batch_sizes)))
+    sample = list(islice(read_threads([questions]), max([_TUNING_QUESTIONS, *batch_sizes])))
     result = {}
     if name.startswith("cqa:"):
         score_file, route = ours(model, name.removeprefix("cqa:"))
@@ -46,7 +46,7 @@ def measure(name, model, questions, out, device, repeats, batch_sizes):
     result["latency"] = {}
     for size in batch_sizes:
         times = []
-        for first in range(_LONE_QUESTIONS if size == 1 else 5):
+        for first in range(min(_LONE_QUESTIONS, len(sample)) if size == 1 else 5):
             started = time.perf_counter()
             route((sample[first:] + sample)[:size] if size > 1 else [sample[first]])
             times.append(1000 * (time.perf_counter() - started))

@@ -1,4 +1,4 @@
-"""Throughput and latency of cqa-score against its peers, side by side with equal threads."""
+"""cqa-score against its peers, side by side with equal threads: as whole processes, and with the model loaded."""
 
 import json
 import os
@@ -8,27 +8,38 @@ import numpy as np
 
 from benchmarks.common import arguments, command, hardware, print_table, run
 from benchmarks.peers import APPROXIMATE, EXACT
-from benchmarks.workloads import PAPER_USERS, Workloads, write_lines
-from cqa_runtime import CqaError, Router
+from benchmarks.workloads import Workloads, write_lines
 
 MILLION = 1_000_000
 BATCH_SIZES = (1, 8, 64, 512, 4096)
-PARTS = ("paper", "million", "community", "batches")
+_TUNING_QUESTIONS = 1000
+
+
+def experts_in(results):
+    return [json.loads(line)["experts"] for line in results.read_text().splitlines()]
+
+
+def first_of(questions, count):
+    records = map(json.loads, questions.read_text().split("\n")[:count])
+    return write_lines(questions.with_name(f"first-{count}.jsonl"), records)
 
 
 def timed(name, model, questions, device="cpu", repeats=3, batch_sizes=(1,)):
     out = questions.with_name(f"out-{name}.jsonl")
     job = [name, str(model), str(questions), str(out), device, repeats, batch_sizes]
     result = json.loads(run(sys.executable, "-m", "benchmarks.contender", json.dumps(job)).output)
-    experts = [json.loads(line)["experts"] for line in out.read_text().splitlines()]
+    experts = experts_in(out)
     return result | {"experts": experts, "rate": len(experts) / result["seconds"]}
 
 
-def whole_process(name, model, questions, batch):
+def whole_process(name, model, questions, batch, repeats=1):
+    """The quickest of some runs, and the experts that it found."""
     out = questions.with_name("out.jsonl")
     if name.startswith("cqa:"):
-        return run(command("cqa-score"), questions, "--model", model, "--out", out)
-    return run(sys.executable, "-m", "benchmarks.peers", name, model, questions, out, batch)
+        words = command("cqa-score"), questions, "--model", model, "--out", out
+    else:
+        words = sys.executable, "-m", "benchmarks.peers", name, model, questions, out, batch
+    return min((run(*words) for _ in range(repeats)), key=lambda finished: finished.seconds), experts_in(out)
 
 
 def recall(found, exact):
@@ -40,47 +51,41 @@ def recall(found, exact):
     return f"{np.mean(hits):.4f}"
 
 
+def paper_questions(loads):
+    return {"titles": loads.titles(), "50-token questions": loads.long_questions()}
+
+
+def process(loads):
+    """From starting the command to its exit, at the paper's size."""
+    model, rows = loads.paper_sized(), []
+    for kind, questions in paper_questions(loads).items():
+        batch = timed("onnx+faiss", model, first_of(questions, _TUNING_QUESTIONS), repeats=1, batch_sizes=())["batch"]
+        # Of our runs, the first may compile.
+        ours, found = whole_process("cqa:cpu", model, questions, None, repeats=3)
+        theirs, exact = whole_process("onnx+faiss", model, questions, batch, repeats=2)
+        times = f"{ours.seconds:.2f}", f"{theirs.seconds:.2f}", f"{theirs.seconds / ours.seconds:.1f}x"
+        rows.append([f"{len(exact):,} {kind}", *times, f"{ours.megabytes:.0f}", recall(found, exact)])
+    header = ["", "cqa-score, s", "ONNX Runtime + FAISS flat, s", "Ratio", "cqa's peak MB", "Recall"]
+    print_table("Whole processes at the paper's size", header, rows)
+
+
 def paper(loads):
     model = loads.paper_sized()
-    for kind, questions in (("titles", loads.titles()), ("50-token questions", loads.long_questions())):
-        one = write_lines(loads.work / "one.jsonl", [json.loads(questions.read_text().partition("\n")[0])])
+    for kind, questions in paper_questions(loads).items():
         results = {
             name: timed(name, model, questions, repeats=3 if "cqa" in name else 2)
             for name in ("cqa:cpu", *EXACT, *APPROXIMATE)
         }
         rows = []
         for name, result in results.items():
-            whole = whole_process(name, model, questions, result.get("batch"))
-            start = min(whole_process(name, model, one, result.get("batch")).seconds for _ in range(7))
-            latency = (f"{value:.2f}" for value in result["latency"]["1"])
-            agreement = recall(result["experts"], results["onnx+numpy"]["experts"])
-            rows.append(
-                [
-                    name,
-                    f"{result['rate']:,.0f}",
-                    *latency,
-                    f"{whole.seconds:.1f}",
-                    f"{start:.2f}",
-                    f"{whole.megabytes:.0f}",
-                    agreement,
-                ]
-            )
-        header = [
-            "",
-            "Questions/s",
-            "p50 ms",
-            "p99 ms",
-            "Whole process, s",
-            "One-question process, s",
-            "Peak MB",
-            "Recall",
-        ]
-        lead = results["cqa:cpu"]["rate"] / max(results[name]["rate"] for name in EXACT)
-        print_table(
-            f"The paper's size, {len(results['torch']['experts']):,} {kind}: {lead:.1f}x the fastest exact peer",
-            header,
-            rows,
-        )
+            whole, _ = whole_process(name, model, questions, result.get("batch"))
+            start, _ = whole_process(name, model, first_of(questions, 1), result.get("batch"), repeats=7)
+            processes = f"{whole.seconds:.1f}", f"{start.seconds:.2f}", f"{whole.megabytes:.0f}"
+            loaded = f"{result['rate']:,.0f}", *(f"{value:.2f}" for value in result["latency"]["1"])
+            rows.append([name, *processes, *loaded, recall(result["experts"], results["onnx+numpy"]["experts"])])
+        header = ["", "Whole process, s", "One-question process, s", "Peak MB"]
+        header += ["Loaded, questions/s", "p50 ms", "p99 ms", "Recall"]
+        print_table(f"The paper's size, {len(results['torch']['experts']):,} {kind}", header, rows)
     _pairs(
         "Q-USER-CNN at the paper's size with random users",
         "onnx+faiss",
@@ -126,64 +131,30 @@ def community(loads):
     )
 
 
-def batches(loads, device):
-    """Against eager torch on the same device. TensorRT joins once cqa-export's engines are in the model."""
-    for users in (PAPER_USERS, MILLION) if device == "cuda" else (PAPER_USERS,):
-        model, names = loads.paper_sized(users), ["torch"]
-        for backend in ("tensorrt", "cuda", "torch") if device == "cuda" else ("cpu",):
-            try:
-                if backend == "tensorrt":
-                    _add_engines(model)
-                if Router(model, backend).backend.device == device:
-                    names.append(f"cqa:{backend}")
-            except CqaError as error:
-                print(f"No row for {backend}: {error}")
-        results = {
-            name: timed(name, model, loads.titles(40_000 if device == "cuda" else 5000), device, 2, BATCH_SIZES)
-            for name in names
-        }
-        rows = [
-            [
-                name,
-                f"{r['rate']:,.0f}",
-                *(f"{p50:.2f}" for p50, _ in r["latency"].values()),
-                recall(r["experts"], results["torch"]["experts"]),
-            ]
-            for name, r in results.items()
-        ]
-        print_table(
-            f"{users:,} users on {device}",
-            ["", "Questions/s", *(f"{size}, p50 ms" for size in BATCH_SIZES), "Recall"],
-            rows,
-        )
+def batches(loads):
+    """Against eager torch, by the size of a batch."""
+    model, questions = loads.paper_sized(), loads.titles(5000)
+    results = {name: timed(name, model, questions, "cpu", 2, BATCH_SIZES) for name in ("torch", "cqa:cpu")}
+    rows = [
+        [name, f"{result['rate']:,.0f}", *(f"{p50:.2f}" for p50, _ in result["latency"].values())]
+        for name, result in results.items()
+    ]
+    print_table("The paper's size", ["", "Questions/s", *(f"{size}, p50 ms" for size in BATCH_SIZES)], rows)
 
 
-def _add_engines(model):
-    from cqa_export.exporting import with_engines
-    from cqa_runtime.store import folder
-
-    with folder.locked(model) as path:
-        folder.save(with_engines(folder.load(path), "float16"), path)
+PARTS = {part.__name__: part for part in (process, paper, million, community, batches)}
 
 
 def main():
     parser = arguments(__doc__)
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--only", choices=PARTS, nargs="+", default=PARTS[:3], help="on cuda, only batches runs")
+    parser.add_argument("--only", choices=PARTS, nargs="+", default=list(PARTS), help="process is the quick headline")
     options = parser.parse_args()
     # Where these pin OpenBLAS to an older CPU's kernels, they would slow the peers.
     for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(name, None)
     print(hardware())
-    loads = Workloads(options.data, options.work)
-    parts = {
-        "paper": paper,
-        "million": million,
-        "community": community,
-        "batches": lambda loads: batches(loads, options.device),
-    }
-    for part in ["batches"] if options.device == "cuda" else options.only:
-        parts[part](loads)
+    for name in options.only:
+        PARTS[name](Workloads(options.data, options.work))
 
 
 if __name__ == "__main__":
