@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from msgspec import structs
 
+from cqa_runtime.answers.networks import backends_for
 from cqa_runtime.answers.ranker import AnswerRanker
 from cqa_runtime.backends.base import NOBODY, TopK
 from cqa_runtime.posts.threads import Answer, Thread
@@ -81,10 +82,11 @@ def check_ranker(run: Model, model: Model) -> None:
         )
         for row, q in enumerate(questions)
     ]
-    ranker, tolerance = AnswerRanker(model), TOLERANCES["float32"]
-    results = [*map(ranker.rank, threads[:_LONE_QUESTIONS]), *ranker.rank_many(threads[_LONE_QUESTIONS:])]
-    for result, expected in zip(results, answer_scores(run, threads), strict=True):
-        if not np.allclose(
-            [answer.score for answer in sorted(result.answers, key=lambda a: a.id)], expected, tolerance, tolerance
-        ):
-            raise CqaError("the ONNX graph and the torch model score answers differently, so it was not published")
+    expected, tolerance = answer_scores(run, threads), TOLERANCES["float32"]
+    for backend in backends_for(model):
+        ranker = AnswerRanker(model, backend=backend)
+        results = [*map(ranker.rank, threads[:_LONE_QUESTIONS]), *ranker.rank_many(threads[_LONE_QUESTIONS:])]
+        for result, truth in zip(results, expected, strict=True):
+            scores = [answer.score for answer in sorted(result.answers, key=lambda answer: answer.id)]
+            if not np.allclose(scores, truth, tolerance, tolerance):
+                raise CqaError(f"the {backend} back end and the torch model differ on answers, so it was not published")

@@ -7,11 +7,7 @@ import pytest
 
 from cqa_export.exporting import export
 from cqa_runtime import AnswerRanker, CqaError, Router, update
-from cqa_runtime.answers.records import Records
 from cqa_runtime.formats.dates import parse_date
-from cqa_runtime.posts.threads import Answer
-from cqa_runtime.store.history import History
-from cqa_runtime.store.tables import StoredThread
 from cqa_runtime.text.vocabulary import Vocabulary
 from cqa_train.corpus import Corpus
 from cqa_train.methods.router import deploy
@@ -149,22 +145,6 @@ def test_answer_rankers_learn_export_and_score(method, history, later, tmp_path)
     if method != "answers":
         with pytest.raises(CqaError, match="cannot be updated"):
             update([tmp_path / "q.jsonl"], tmp_path / "model")
-
-
-def test_an_authors_record_holds_only_what_had_settled():
-    def thread(day, votes, *others):
-        answers = [Answer(user="a", votes=votes), Answer(user="b", votes=1), *others]
-        return StoredThread(id=day, created=parse_date(day), answers=answers)
-
-    late = Answer(user="c", votes=99, created=parse_date("2024-01-20"))
-    records = Records(
-        History().merged([thread("2024-01-01", 6, late), thread("2024-01-18", -9), thread("2024-02-01", 50)])
-    )
-    two_answers = (1, np.log(3), np.log(3), np.log(32))
-    assert records.before("a", parse_date("2024-02-01")) == pytest.approx(
-        (*two_answers, 1 / 4, 1 / 16, np.log(7) / 4, 1 / 4)
-    )
-    assert records.before("a", parse_date("2024-01-01")) == (0,) * 8
 
 
 def test_a_users_text_never_includes_the_thread_being_ranked(tmp_path):

@@ -1,134 +1,153 @@
-"""What is known of an answer when it is posted. Nothing here reads a later answer, or this thread's votes."""
+"""What is known of an answer when it is posted. Nothing here reads a later answer, or this thread's votes.
 
-import math
+A model's manifest lists the names of its features. To add one, give it a new name here; never change what a name means.
+"""
+
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from datetime import datetime
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from cqa_runtime.answers.records import RECORD_FEATURES, Records
-from cqa_runtime.posts.dates import DAY
-from cqa_runtime.posts.threads import UNDATED, Answer, Thread, asked_at
-from cqa_runtime.store.history import History
-from cqa_runtime.text.tokeniser import answer_words, question_words, strip_markup, tokenise
-from cqa_runtime.text.vocabulary import UNKNOWN, Vocabulary
+from cqa_runtime.answers.bags import Bags, Lexicon, unit_rows
+from cqa_runtime.answers.marks import Marks
+from cqa_runtime.answers.records import Records
+from cqa_runtime.answers.turns import NOBODY, Turns, in_posting_order  # noqa: F401
+from cqa_runtime.posts.threads import Thread
+from cqa_runtime.support.errors import CqaError
+from cqa_runtime.text.tokeniser import question_words, strip_markup, tokenise
 
-FEATURES = 43 + RECORD_FEATURES
-
-_MARKS = [
-    re.compile(pattern).findall
-    for pattern in (
-        r"[?？]",
-        r"[!！]",
-        r"\.\.+|…",
-        r"[.。](?:\s|$)",
-        r"[,，;；]",
-        r"\d+",
-        r"\b[A-Z][a-z]",
-        r"\b[A-Z]{3,}",
-        r"[:;]-?[()DPp]|[\U0001f300-\U0001faff]",
-        r"(?:^|\s)@\w",
-        r"\n\s*\n",
-    )
-]
-_STRUCTURE = [
-    re.compile(pattern).findall
-    for pattern in (r"https?://|www\.", r"<li>|\n\s*(?:[-*]|\d+\.) ", r"<code>|`", r"<(?:strong|b|h\d)>|\*\*")
-]
+_HOURS_PER_DAY = 24
+_FEW_WORDS = 5
 
 
-def in_posting_order(thread: Thread, answers: Sequence[Answer]) -> list[int]:
-    """Places in `answers`. Whole-day dates tie, and a file may list by votes, so numbered ids settle ties."""
-    numbers = [(answer.id or "").rpartition(":")[2] for answer in answers]
-    numbered = all(number.isdecimal() for number in numbers)
-    asked = thread.created or UNDATED
-    return sorted(
-        range(len(answers)),
-        key=lambda at: (answers[at].created or asked, (len(numbers[at]), numbers[at]) if numbered else (0, "")),
-    )
+class Facts:
+    """What features are computed from. Each column has a row for each answer, in the order of `turns`."""
+
+    def __init__(self, threads: Sequence[Thread], lexicon: Lexicon, records: Records, limit: int) -> None:
+        self.turns = turns = Turns(threads)
+        self.record = records.before([answer.user for answer in turns.answers], turns.asked)
+        self.written = [answer.text or "" for answer in turns.answers]
+        self.plain = [strip_markup(text).strip() for text in self.written]
+        self.marks = Marks(self.plain)
+        self.answers = Bags(list(map(tokenise, self.plain)), lexicon, limit)
+        self.log_length = np.log1p(self.answers.word_counts)
+        # These two have a row for each thread.
+        self.questions = Bags([question_words(thread, limit) for thread in threads], lexicon)
+        self.titles = Bags([tokenise(thread.title or "") for thread in threads], lexicon)
+
+
+Feature = Callable[[Facts], np.ndarray]
+
+
+def _log_hours(hours: np.ndarray) -> np.ndarray:
+    return np.log1p(np.fmax(hours, 0))
+
+
+def _follows_own_answer(facts: Facts) -> np.ndarray:
+    turns = facts.turns
+    return (turns.previous(turns.author, NOBODY) == turns.author) & (turns.author != NOBODY)
+
+
+def _length_over_mean(facts: Facts) -> np.ndarray:
+    earlier = facts.turns.place
+    mean = facts.turns.earlier_sum(facts.log_length) / np.maximum(earlier, 1)
+    return np.where(earlier > 0, facts.log_length - mean, 0)
+
+
+def _matches(texts: list[str], *patterns: str) -> np.ndarray:
+    """The log count. A pattern that starts with a fixed character is found many times faster, so there are several."""
+    counts = [[len(found) for found in map(re.compile(pattern).findall, texts)] for pattern in patterns]
+    return np.log1p(np.sum(counts, axis=0))
+
+
+def _similarity_to_earlier(facts: Facts) -> np.ndarray:
+    directions = facts.answers.directions
+    return np.vecdot(directions, unit_rows(facts.turns.earlier_sum(directions)))
+
+
+def _overlap(facts: Facts, asked: Bags) -> np.ndarray:
+    """The root of the cosine of two texts' IDF-weighted terms."""
+    threads = facts.turns.thread
+    lengths = np.sqrt(facts.answers.weights * asked.weights[threads] + 1)
+    return np.sqrt(facts.answers.weight_shared_with(asked, threads) / lengths)
+
+
+def _similarity(facts: Facts, asked: Bags) -> np.ndarray:
+    return np.vecdot(facts.answers.directions, asked.directions[facts.turns.thread])
+
+
+# The small numbers in denominators pull a mean of few values towards zero.
+FEATURES: dict[str, Feature] = {
+    # Its turn in the thread.
+    "place": lambda f: np.log1p(f.turns.place),
+    "is_first": lambda f: f.turns.place == 0,
+    "within_a_day": lambda f: f.turns.hours_since(f.turns.asked) < _HOURS_PER_DAY,
+    "after_a_month": lambda f: f.turns.hours_since(f.turns.asked) > 30 * _HOURS_PER_DAY,
+    "since_question": lambda f: _log_hours(f.turns.hours_since(f.turns.asked)),
+    "since_previous": lambda f: _log_hours(f.turns.hours_since(f.turns.previous(f.turns.posted, f.turns.asked))),
+    "by_asker": lambda f: f.turns.by_asker,
+    "ownerless": lambda f: f.turns.author == NOBODY,
+    "earlier_by_author": lambda f: np.log1p(f.turns.earlier_by_author()),
+    "earlier_by_asker": lambda f: np.log1p(f.turns.earlier_sum(f.turns.by_asker)),
+    "follows_asker": lambda f: f.turns.previous(f.turns.by_asker),
+    "follows_own_answer": _follows_own_answer,
+    # Its author's record.
+    "has_record": lambda f: f.record.answers > 0,
+    "author_answers": lambda f: np.log1p(f.record.answers),
+    "author_answers_60d": lambda f: np.log1p(f.record.recent_answers),
+    "author_days": lambda f: np.log1p(f.record.days_since_first),
+    "author_standing": lambda f: f.record.standing / (f.record.contests + 3),
+    "author_proven_standing": lambda f: f.record.standing / (f.record.contests + 15),
+    "author_votes": lambda f: f.record.log_votes / (f.record.judged + 3),
+    "author_liked_share": lambda f: f.record.liked / (f.record.judged + 3),
+    # Its length and words.
+    "length": lambda f: f.log_length,
+    "is_short": lambda f: f.answers.word_counts < _FEW_WORDS,
+    "length_over_mean": _length_over_mean,
+    "length_over_longest": lambda f: f.log_length - np.log1p(f.turns.earlier_maximum(f.answers.word_counts)),
+    "distinct_share": lambda f: f.answers.distinct_counts / np.maximum(f.answers.word_counts, 1),
+    "unknown_share": lambda f: f.answers.unknown_counts / (f.answers.word_counts + 2),
+    "rarity": lambda f: np.sqrt(f.answers.weights / (f.answers.term_counts + 1)),
+    "question_length": lambda f: np.log1p(f.questions.word_counts[f.turns.thread]),
+    # Its style and structure.
+    "ends_in_question": lambda f: np.array([text.endswith(("?", "？")) for text in f.plain]),
+    "starts_in_lower_case": lambda f: np.array([text[:1].islower() for text in f.plain]),
+    "question_marks": lambda f: np.log1p(f.marks.any_of("?？")),
+    "exclamation_marks": lambda f: np.log1p(f.marks.any_of("!！")),
+    "ellipses": lambda f: np.log1p(f.marks.ellipses()),
+    "full_stops": lambda f: np.log1p(f.marks.full_stops()),
+    "commas": lambda f: np.log1p(f.marks.any_of(",，;；")),
+    "numbers": lambda f: np.log1p(f.marks.numbers()),
+    "capitalised_words": lambda f: np.log1p(f.marks.capitalised_words()),
+    "shouted_words": lambda f: np.log1p(f.marks.shouted_words()),
+    "smileys": lambda f: np.log1p(f.marks.smileys()),
+    "mentions": lambda f: np.log1p(f.marks.mentions()),
+    "paragraphs": lambda f: _matches(f.plain, r"\n\s*\n"),
+    "links": lambda f: _matches(f.written, r"https?://", r"www\."),
+    "list_items": lambda f: _matches(f.written, "<li>", r"\n[^\S\n]*+(?:[-*]|\d++\.) "),
+    "code": lambda f: _matches(f.written, "<code>", "`"),
+    "emphasis": lambda f: _matches(f.written, r"<(?:strong|b|h\d)>", r"\*\*"),
+    # What it shares with earlier answers and with the question: terms (overlap), or meaning (similarity).
+    "overlap_with_earlier": lambda f: f.answers.weight_repeated(f.turns.thread) / (f.answers.weights + 1),
+    "similarity_to_earlier": _similarity_to_earlier,
+    "overlap_with_question": lambda f: _overlap(f, f.questions),
+    "similarity_to_question": lambda f: _similarity(f, f.questions),
+    "overlap_with_title": lambda f: _overlap(f, f.titles),
+    "similarity_to_title": lambda f: _similarity(f, f.titles),
+}
 
 
 class AnswerFeatures:
-    def __init__(
-        self, vocabulary: Vocabulary, idf: np.ndarray, vectors: np.ndarray, history: History, limit: int
-    ) -> None:
-        self._vocabulary, self._idf, self._vectors, self._limit = vocabulary, idf, vectors, limit
-        self._records = Records(history)
+    """Computes the features with these names."""
 
-    def __call__(self, thread: Thread, answers: Sequence[Answer]) -> tuple[np.ndarray, list[list[str]]]:
-        """[answer, feature] in the order given, and each answer's distinct words."""
-        words = [answer_words(answer.text) for answer in answers]
-        order = in_posting_order(thread, answers)
-        features = np.empty((len(answers), FEATURES), np.float32)
-        features[order] = list(self._rows(thread, [answers[at] for at in order], [words[at] for at in order]))
-        return features, [list(dict.fromkeys(text[: self._limit])) for text in words]
+    def __init__(self, names: Sequence[str], lexicon: Lexicon, records: Records, limit: int) -> None:
+        if unknown := [name for name in names if name not in FEATURES]:
+            raise CqaError(f"this model reads the feature {unknown[0]}, which this cqa does not know; upgrade cqa")
+        self._features = [FEATURES[name] for name in names]
+        self._lexicon, self._records, self._limit = lexicon, records, limit
 
-    def _rows(self, thread: Thread, answers: list[Answer], texts: list[list[str]]) -> Iterator[list[float]]:
-        asked, question = asked_at(thread), question_words(thread, self._limit)
-        targets = self._profile(question), self._profile(tokenise(thread.title or ""))
-        earlier_terms: set[int] = set()
-        earlier_vector = np.zeros(self._vectors.shape[1], np.float32)
-        turns: dict[str | None, int] = defaultdict(int)
-        lengths: list[float] = []
-        for place, (answer, words) in enumerate(zip(answers, texts, strict=True)):
-            terms, weight, vector = self._profile(words[: self._limit])
-            raw, length = answer.text or "", math.log1p(len(words))
-            plain = strip_markup(raw).strip()
-            previous = answers[place - 1] if place else None
-            by_asker = answer.user is not None and answer.user == thread.asker
-            row = [
-                math.log1p(place),
-                place == 0,
-                bool(asked and answer.created and answer.created - asked < DAY),
-                bool(asked and answer.created and answer.created - asked > 30 * DAY),
-                _log_hours(asked, answer.created),
-                _log_hours(previous.created if previous else asked, answer.created),
-                by_asker,
-                answer.user is None,
-                math.log1p(turns[answer.user]) if answer.user else 0,
-                math.log1p(turns[thread.asker]) if thread.asker else 0,
-                bool(previous and previous.user and previous.user == thread.asker),
-                bool(previous and previous.user and previous.user == answer.user),
-                *self._records.before(answer.user, asked),
-                length,
-                len(words) < 5,
-                length - sum(lengths) / len(lengths) if lengths else 0,
-                length - max(lengths, default=length),
-                len(set(words)) / max(len(words), 1),
-                sum(word not in self._vocabulary.rows for word in words) / (len(words) + 2),
-                math.sqrt(weight / (len(terms) + 1)),
-                plain[-1:] in ("?", "？"),
-                plain[:1].islower(),
-                math.log1p(len(question)),
-                *(math.log1p(len(find(plain))) for find in _MARKS),
-                *(math.log1p(len(find(raw))) for find in _STRUCTURE),
-                self._weight(terms & earlier_terms) / (weight + 1),
-                float(vector @ earlier_vector) / max(float(np.linalg.norm(earlier_vector)), 1e-6),
-            ]
-            for other_terms, other_weight, other_vector in targets:
-                row += [
-                    math.sqrt(self._weight(terms & other_terms) / math.sqrt(weight * other_weight + 1)),
-                    float(vector @ other_vector),
-                ]
-            yield row
-            earlier_terms |= terms
-            earlier_vector += vector
-            turns[answer.user] += 1
-            lengths.append(length)
-
-    def _profile(self, words: list[str]) -> tuple[set[int], float, np.ndarray]:
-        """A text's known terms, their squared IDF in all, and their IDF-weighted direction."""
-        terms = {self._vocabulary.rows.get(word, UNKNOWN) for word in words} - {UNKNOWN}
-        rows = sorted(terms)
-        vector = self._idf[rows] @ self._vectors[rows]
-        return terms, self._weight(terms), vector / max(float(np.linalg.norm(vector)), 1e-6)
-
-    def _weight(self, terms: set[int]) -> float:
-        weights = self._idf[sorted(terms)]
-        return float(weights @ weights)
-
-
-def _log_hours(start: datetime | None, end: datetime | None) -> float:
-    return math.log1p(max((end - start).total_seconds(), 0) / 3600) if start and end else 0.0
+    def __call__(self, threads: Sequence[Thread]) -> tuple[np.ndarray, np.ndarray]:
+        """[answer, feature] values and [answer, word] tokens, for the answers in the order that the threads list."""
+        facts = Facts(threads, self._lexicon, self._records, self._limit)
+        values = np.stack([feature(facts) for feature in self._features], axis=1, dtype=np.float32)
+        return values[facts.turns.as_given], facts.answers.tokens()[facts.turns.as_given]

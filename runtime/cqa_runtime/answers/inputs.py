@@ -7,13 +7,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cqa_runtime.answers.bags import Lexicon
 from cqa_runtime.answers.features import AnswerFeatures
+from cqa_runtime.answers.records import Records
 from cqa_runtime.posts.threads import Thread, named_answers
 from cqa_runtime.store.model import AnswerModel, FeatureAnswerModel, SocialAnswerModel
 from cqa_runtime.text.tokeniser import answer_words, question_words
 from cqa_runtime.text.vocabulary import Vocabulary
 
 Inputs = dict[str, np.ndarray]
+
+_THREADS_AT_ONCE = 256
 
 
 def text_inputs(threads: Sequence[Thread], vocabulary: Vocabulary, limit: int) -> Inputs:
@@ -25,12 +29,13 @@ def text_inputs(threads: Sequence[Thread], vocabulary: Vocabulary, limit: int) -
     }
 
 
-def feature_inputs(threads: Sequence[Thread], vocabulary: Vocabulary, describe: AnswerFeatures) -> Inputs:
-    described = [describe(thread, answers) for thread in threads if (answers := [a for _, a in named_answers(thread)])]
-    return {
-        "answer_features": np.concatenate([features for features, _ in described]),
-        "answer_tokens": vocabulary.matrix([words for _, texts in described for words in texts]),
-    }
+def feature_inputs(threads: Sequence[Thread], describe: AnswerFeatures) -> Inputs:
+    answered = [thread for thread in threads if named_answers(thread)]
+    batches = (answered[first : first + _THREADS_AT_ONCE] for first in range(0, len(answered), _THREADS_AT_ONCE))
+    features, tokens = zip(*map(describe, batches), strict=True)
+    width = max(matrix.shape[1] for matrix in tokens)
+    padded = [np.pad(matrix, ((0, 0), (0, width - matrix.shape[1]))) for matrix in tokens]
+    return {"answer_features": np.concatenate(features), "answer_tokens": np.concatenate(padded)}
 
 
 class InputBuilder:
@@ -39,15 +44,16 @@ class InputBuilder:
         self._limit: int = model.manifest.settings["max_tokens"]
         self._describe = None
         if isinstance(model, FeatureAnswerModel):
-            vectors = model.ranker["vectors"]
-            self._describe = AnswerFeatures(self._vocabulary, model.idf, vectors, model.history, self._limit)
+            lexicon = Lexicon(self._vocabulary, model.idf, model.ranker["vectors"])
+            names = model.manifest.signals.answer_features
+            self._describe = AnswerFeatures(names, lexicon, Records(model.history), self._limit)
         if isinstance(model, SocialAnswerModel):
             self._authors = {user: row for row, user in enumerate(model.authors)}
 
     def __call__(self, threads: Sequence[Thread]) -> Inputs:
         """At least one of the threads must have an answer."""
         if self._describe is not None:
-            return feature_inputs(threads, self._vocabulary, self._describe)
+            return feature_inputs(threads, self._describe)
         inputs = text_inputs(threads, self._vocabulary, self._limit)
         if isinstance(self._model, SocialAnswerModel):
             inputs["asker_context"] = self._asker_contexts(self._model, threads)

@@ -1,70 +1,96 @@
 """Ranks each thread's answers with an exported model."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-import numpy as np
-
 from cqa_runtime.answers.inputs import InputBuilder, Inputs
-from cqa_runtime.backends.sessions import open_session
+from cqa_runtime.answers.networks import Network, backends_for, cpu_network, onnx_network
 from cqa_runtime.formats.records import Question, number_questions
-from cqa_runtime.posts.threads import Thread, named_answers
+from cqa_runtime.posts.threads import Answer, Thread, named_answers
 from cqa_runtime.routing.results import RankedAnswer, RankedAnswers
 from cqa_runtime.store import folder
 from cqa_runtime.store.erasure import Forgotten
 from cqa_runtime.store.model import AnswerModel, Model
+from cqa_runtime.support.columns import ABSENT
 from cqa_runtime.support.cpus import usable_cpus
 from cqa_runtime.support.errors import CqaError
 from cqa_runtime.support.files import PathLike
 from cqa_runtime.support.pipeline import growing_batches, in_background
 
 Numbered = tuple[int, Thread]
-_THREADS_PER_BATCH = 64
+_FIRST_BATCH, _LARGEST_BATCH = 32, 128
 
 
 class AnswerRanker:
-    """`network` replaces the model's ONNX graph; back-tests and the export check pass the torch module."""
+    """Ranks the answers of threads, best first, with a model of `answers`, `q-a-cnn` or `crmnl`.
+
+    `threads` is how many CPU threads to use. `backend` is `onnx` or, for `q-a-cnn`, `cpu`; `auto` takes the faster.
+    `network` replaces the back end; back-tests and the export check pass the torch module.
+    """
 
     def __init__(
         self,
         model: PathLike | Model = "model",
         threads: int | None = None,
-        network: Callable[[Inputs], np.ndarray] | None = None,
+        network: Network | None = None,
+        backend: str = "auto",
     ) -> None:
         loaded = model if isinstance(model, Model) else folder.load(model)
         if not isinstance(loaded, AnswerModel):
             raise CqaError(f"{loaded.manifest.method} models rank people, not answers; use Router")
         self.model: AnswerModel = loaded
-        if network is None:
-            session = open_session(loaded.ranker_graph, threads or usable_cpus())
-            network = lambda inputs: session.run(None, inputs)[0]  # noqa: E731
-        self._network, self._inputs = network, InputBuilder(self.model)
-        self._forgotten = Forgotten(self.model.manifest)
+        backends, cpus = backends_for(loaded), threads or usable_cpus()
+        self.backend = backends[0] if backend == "auto" else backend
+        if self.backend not in backends:
+            raise CqaError(f"{loaded.manifest.method} models run on the {' or '.join(backends)} back end only")
+        # ONNX Runtime spreads one batch over the cores, while the CPU kernels take a batch each.
+        self._workers = cpus if self.backend == "cpu" and network is None else 1
+        self._network = network or (cpu_network(loaded) if self.backend == "cpu" else onnx_network(loaded, cpus))
+        self._inputs, self._forgotten = InputBuilder(loaded), Forgotten(loaded.manifest)
 
     def rank(self, thread: Question) -> RankedAnswers:
+        """One thread's answers, best first. A thread is a `Thread`, or a dict shaped like a line of a threads file."""
         return next(self.rank_many([thread]))
 
     def rank_many(self, threads: Iterable[Question]) -> Iterator[RankedAnswers]:
+        """As `rank` for each thread in turn, but much faster. Threads are read as results are asked for."""
         for _, results in self.stream(number_questions(threads)):
             yield from results
 
     def stream(self, threads: Iterable[Numbered]) -> Iterator[tuple[list[Numbered], list[RankedAnswers]]]:
-        batches = growing_batches(threads, _THREADS_PER_BATCH, _THREADS_PER_BATCH)
-        jobs = ((batch, self._prepare([thread for _, thread in batch])) for batch in batches)
-        for batch, scores in in_background(
-            lambda job: (job[0], self._network(job[1]).tolist() if job[1] else []), jobs, 1
-        ):
-            remaining = iter(scores)
-            yield batch, [self._result(number, thread, remaining) for number, thread in batch]
+        """Batches of numbered threads, each with its results."""
+        jobs = map(self._with_inputs, growing_batches(threads, _FIRST_BATCH, _LARGEST_BATCH))
+        for batch, scores in in_background(self._with_scores, jobs, self._workers):
+            yield batch, self._results(batch, iter(scores))
 
-    def _prepare(self, threads: Sequence[Thread]) -> Inputs:
-        return self._inputs(threads) if any(map(named_answers, threads)) else {}
+    def _with_inputs(self, batch: list[Numbered]) -> tuple[list[Numbered], Inputs | None]:
+        threads = [thread for _, thread in batch]
+        return batch, self._inputs(threads) if any(map(named_answers, threads)) else None
 
-    def _result(self, number: int, thread: Thread, scores: Iterator[float]) -> RankedAnswers:
-        named = named_answers(thread)
-        answers = [
-            RankedAnswer(name, None if answer.user in self._forgotten else answer.user, score)
-            for (name, answer), score in zip(named, islice(scores, len(named)), strict=True)
-        ]
-        # By id and not by place, as a file may list the best answer first.
-        return RankedAnswers(thread.id or str(number), sorted(answers, key=lambda answer: (-answer.score, answer.id)))
+    def _with_scores(self, job: tuple[list[Numbered], Inputs | None]) -> tuple[list[Numbered], list[float]]:
+        batch, inputs = job
+        return batch, self._network(inputs).tolist() if inputs else []
+
+    def _results(self, batch: Sequence[Numbered], scores: Iterator[float]) -> list[RankedAnswers]:
+        handles = self._stored_handles([answer for _, thread in batch for answer in thread.answers])
+        results = []
+        for number, thread in batch:
+            named, ranked = named_answers(thread), []
+            for (name, answer), score in zip(named, islice(scores, len(named)), strict=True):
+                if self._forgotten.covers(answer.user, answer.user_handle):
+                    ranked.append(RankedAnswer(name, None, score))
+                else:
+                    ranked.append(
+                        RankedAnswer(name, answer.user, score, answer.user_handle or handles.get(answer.user))
+                    )
+            # Ties go by id and not by place, as a file may list the best answer first.
+            ranked.sort(key=lambda answer: (-answer.score, answer.id))
+            results.append(RankedAnswers(thread.id or str(number), ranked))
+        return results
+
+    def _stored_handles(self, answers: Sequence[Answer]) -> dict[str | None, str | None]:
+        people = self.model.history.people
+        if not len(people.handles.data):
+            return {}
+        rows = people.rows_of({answer.user for answer in answers})
+        return {person.id: person.handle for person in people.identities(rows[rows != ABSENT])}

@@ -51,12 +51,10 @@ class Scorer:
         if manifest.task == "answers":
             from cqa_runtime.answers.ranker import AnswerRanker
 
-            if job.people or job.policy != Policy() or job.backend not in ("auto", "onnx"):
-                raise CqaError(
-                    f"{manifest.method} models rank all answers on the onnx back end, with no routing options"
-                )
-            self._ranker = AnswerRanker(self.model, job.threads)
-            self.facts |= {"backend": "onnx", "device": "cpu", "precision": "float32"}
+            if job.people or job.policy != Policy():
+                raise CqaError(f"{manifest.method} models rank all answers, with no routing options")
+            self._ranker = AnswerRanker(self.model, job.threads, backend=job.backend)
+            self.facts |= {"backend": self._ranker.backend, "device": "cpu", "precision": "float32"}
             return
         router = Router(self.model, job.backend, job.threads, questions)
         self.dispatcher = Dispatcher(router, read_people(job.people, job.reading) if job.people else None, job.ledger)

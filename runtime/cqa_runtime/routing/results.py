@@ -37,10 +37,11 @@ class Routing(Struct, omit_defaults=True, gc=False):
     no_record: bool = False
 
 
-class RankedAnswer(Struct, gc=False):
+class RankedAnswer(Struct, omit_defaults=True, gc=False):
     id: str
     user: str | None
     score: float
+    handle: str | None = None
 
 
 class RankedAnswers(Struct, gc=False):

@@ -21,6 +21,7 @@ class Signals(Struct, frozen=True):
     person_features: list[str] = []
     channels: list[str] = []
     pair_features: list[str] = []
+    answer_features: list[str] = []
 
 
 class Erasure(Struct, frozen=True):

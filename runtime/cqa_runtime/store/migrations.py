@@ -16,7 +16,7 @@ from cqa_runtime.store.parts import MissingPart
 from cqa_runtime.store.tables import StoredThread
 from cqa_runtime.text.tokeniser import TOKENISER
 
-# Format 1 knew the router's inputs by their places alone.
+# Format 1 knew a network's inputs by their places alone.
 _FORMAT_1_PERSON_FEATURES = """
     answers_1d answers_3d answers_10d answers_30d answers_120d answers_ever active_days_10d active_days_120d
     fresh_answers_3d fresh_answers_30d since_last_answer since_first_answer delay rivals alone_share fresh_share
@@ -24,7 +24,7 @@ _FORMAT_1_PERSON_FEATURES = """
 """
 _FORMAT_1_CHANNELS = ["word", "tag", "hour", "answer_hour", "weekday", "style", "experience", "asker"]
 _FORMAT_1_STATISTICS = ["count_5d", "count_40d", "count_300d", "share", "strongest"]
-_FORMAT_1_SIGNALS = Signals(
+_FORMAT_1_ROUTER = Signals(
     person_features=_FORMAT_1_PERSON_FEATURES.split(),
     channels=_FORMAT_1_CHANNELS,
     pair_features=[
@@ -32,6 +32,16 @@ _FORMAT_1_SIGNALS = Signals(
         *("wording", "tagged", "first_stage"),
     ],
 )
+_FORMAT_1_ANSWER_FEATURES = """
+    place is_first within_a_day after_a_month since_question since_previous by_asker ownerless earlier_by_author
+    earlier_by_asker follows_asker follows_own_answer has_record author_answers author_answers_60d author_days
+    author_standing author_proven_standing author_votes author_liked_share length is_short length_over_mean
+    length_over_longest distinct_share unknown_share rarity ends_in_question starts_in_lower_case question_length
+    question_marks exclamation_marks ellipses full_stops commas numbers capitalised_words shouted_words smileys mentions
+    paragraphs links list_items code emphasis overlap_with_earlier similarity_to_earlier overlap_with_question
+    similarity_to_question overlap_with_title similarity_to_title
+"""
+_FORMAT_1_SIGNALS = {"router": _FORMAT_1_ROUTER, "answers": Signals(answer_features=_FORMAT_1_ANSWER_FEATURES.split())}
 _FORMAT_1_TOKENISER = "cqa-1+rjieba"
 
 
@@ -63,7 +73,7 @@ def format_1_manifest(text: bytes) -> Manifest:
         version=FORMAT_VERSION,
         # Today's tokeniser splits alike whatever the old one split properly, so the old vocabulary serves it.
         tokeniser=TOKENISER if old.tokeniser == _FORMAT_1_TOKENISER else old.tokeniser,
-        signals=_FORMAT_1_SIGNALS if old.method == "router" else Signals(),
+        signals=_FORMAT_1_SIGNALS.get(old.method, Signals()),
         erased=[Erasure(old.salt, old.forgotten)] if old.forgotten else [],
     )
 

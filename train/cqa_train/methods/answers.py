@@ -5,11 +5,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cqa_runtime.answers.bags import Lexicon
 from cqa_runtime.answers.features import FEATURES, AnswerFeatures
 from cqa_runtime.answers.inputs import feature_inputs
+from cqa_runtime.answers.records import Records
 from cqa_runtime.networks.encoders import unit_rows, with_weights
 from cqa_runtime.posts.threads import merit
-from cqa_runtime.store.manifest import Manifest
+from cqa_runtime.store.manifest import Manifest, Signals
 from cqa_runtime.store.model import FeatureAnswerModel
 from cqa_runtime.text.vocabulary import PADDING, UNKNOWN, Vocabulary
 from cqa_train.corpus import Corpus
@@ -46,15 +48,15 @@ class Ranker(nn.Module):
     centre: Tensor
     inverse_spread: Tensor
 
-    def __init__(self, words: int, size: int, units: int, dropout: float = 0.0) -> None:
+    def __init__(self, features: int, words: int, size: int, units: int, dropout: float = 0.0) -> None:
         super().__init__()
         self.register_buffer("vectors", torch.zeros(words, size))
-        self.register_buffer("centre", torch.zeros(FEATURES))
-        self.register_buffer("inverse_spread", torch.ones(FEATURES))
+        self.register_buffer("centre", torch.zeros(features))
+        self.register_buffer("inverse_spread", torch.ones(features))
         self.words = nn.Parameter(torch.zeros(words, 1))
-        self.direct = nn.Linear(FEATURES + size, 1, bias=False)
+        self.direct = nn.Linear(features + size, 1, bias=False)
         self.deep = nn.Sequential(
-            nn.Linear(FEATURES + size, units), nn.ReLU(), nn.Dropout(dropout), nn.Linear(units, 1)
+            nn.Linear(features + size, units), nn.ReLU(), nn.Dropout(dropout), nn.Linear(units, 1)
         )
         nn.init.zeros_(self.direct.weight)
 
@@ -81,7 +83,7 @@ class _Threads(AnswerTask):
     def forward(self, batch: Tensor) -> Tensor:
         ranker, settings = self.ranker, self.settings
         layers = [layer.weight for layer in ranker.deep if isinstance(layer, nn.Linear)]
-        network = sum(weight.square().sum() for weight in (*layers, 2 * ranker.direct.weight[0, FEATURES:]))
+        network = sum(weight.square().sum() for weight in (*layers, 2 * ranker.direct.weight[0, len(ranker.centre) :]))
         penalty = settings.word_penalty * ranker.words.square().sum() + settings.network_penalty * network
         return pair_logistic(self.scores(batch), self.votes[batch]).mean() + penalty / self.examples
 
@@ -98,15 +100,20 @@ def fit_method(corpus: Corpus, settings: Settings, options: Options) -> FeatureA
     # Word2Vec's vectors share a large common part, which would make all texts look alike.
     vectors -= np.average(vectors, axis=0, weights=np.exp(-idf))
     vectors[: UNKNOWN + 1] = 0
-    inputs = feature_inputs(
-        train + dev, vocabulary, AnswerFeatures(vocabulary, idf, vectors, history, settings.max_tokens)
-    )
-    ranker = Ranker(len(vectors), settings.word_dimensions, settings.units, settings.dropout)
+    names = list(FEATURES)
+    describe = AnswerFeatures(names, Lexicon(vocabulary, idf, vectors), Records(history), settings.max_tokens)
+    inputs = feature_inputs(train + dev, describe)
+    ranker = Ranker(len(names), len(vectors), settings.word_dimensions, settings.units, settings.dropout)
     ranker.vectors = torch.from_numpy(vectors)
     ranker.centre, ranker.inverse_spread = standardiser(inputs["answer_features"])
     task = _Threads(ranker, inputs, answer_rows(train + dev), len(train), margin=0, worth=merit)
     task.settings = settings
-    manifest = Manifest(method="answers", task="answers", training=fit(task, settings, options, "answers"))
+    manifest = Manifest(
+        method="answers",
+        task="answers",
+        signals=Signals(answer_features=names),
+        training=fit(task, settings, options, "answers"),
+    )
     return FeatureAnswerModel(
         manifest=manifest, vocabulary=vocabulary.words, history=history, ranker=weights_of(ranker), idf=idf
     )
@@ -115,7 +122,7 @@ def fit_method(corpus: Corpus, settings: Settings, options: Options) -> FeatureA
 def load_ranker(run: FeatureAnswerModel) -> nn.Module:
     weights = run.ranker
     words, size = weights["vectors"].shape
-    return with_weights(Ranker(words, size, run.manifest.settings["units"]), weights)
+    return with_weights(Ranker(len(weights["centre"]), words, size, run.manifest.settings["units"]), weights)
 
 
 def _idf(corpus: Corpus, vocabulary: Vocabulary) -> np.ndarray:
