@@ -29,6 +29,8 @@ class RowParser:
         self._held = ""
         self._depth = self._since_element = 0
         self._parser = expat.ParserCreate("utf-8")
+        # Or a long default in the DOCTYPE would be copied into every row.
+        self._parser.specified_attributes = True
         self._parser.StartElementHandler = self._start
         self._parser.EndElementHandler = self._end
         self._parser.EntityDeclHandler = self._refuse_entity

@@ -46,7 +46,7 @@ def read(paths: list[Path], spool: Spool, options: SourceOptions) -> None:
 
 def _refuse_authorless(path: Path, records: list[Record]) -> None:
     comments = [comment for record in records for comment in nodes_of(record.get("comments"))]
-    if comments and not any("author" in comment or "user" in comment for comment in comments):
+    if comments and not any(isinstance(comment, dict) and comment.keys() & {"author", "user"} for comment in comments):
         raise CqaError(f"no comment in {path} has an author; export again with author {{ login }}")
 
 

@@ -13,11 +13,14 @@ from cqa_runtime.posts.threads import Answer, Thread, thread_key
 
 _VOTE_OF = {"THUMBS_UP": 1, "HEART": 1, "HOORAY": 1, "ROCKET": 1, "THUMBS_DOWN": -1}
 _ME_TOO = re.compile(
-    r"(?:\W*(?:[+➕]\s?1+0*|👍|:thumbsup:|me too|bump|following|subscribing|any (?:updates?|news|progress)(?: on this)?"
-    r"|(?:i have (?:the )?)?same(?: issue| problem| error| bug)?(?: here| for me)?|同问|同样的?问题))+\W*",
-    re.IGNORECASE,
+    r"[+➕]\s?1\d*|👍|:thumbsup:|同问|同样的?问题|\b(?:me too|bump|following|subscribing|any (?:updates?|news|progress)"
+    r"|same(?: issue| problem| error| bug)?)\b"
 )
-_LONGEST_ME_TOO = 48
+_FILLER = re.compile(
+    r"\b(?:i|we|m|am|have|having|see|seeing|get|getting|need|want|would|love|the|this|that|it|here|for|from|on|to|me|us"
+    r"|too|also|as well|please|thanks)\b"
+)
+_LONGEST_ME_TOO = 80
 _dates = DateReader()
 
 
@@ -46,7 +49,10 @@ def add_record(site: Site, record: Record, repository: str = "") -> None:
 
 def is_me_too(text: str) -> bool:
     """Whether a comment says no more than "+1", "same here" or "any update?"."""
-    return len(text) <= _LONGEST_ME_TOO and bool(_ME_TOO.fullmatch(text))
+    if len(text) > _LONGEST_ME_TOO:
+        return False
+    remainder, found = _ME_TOO.subn(" ", text.lower())
+    return bool(found) and not any(map(str.isalnum, _FILLER.sub("", remainder)))
 
 
 def _question(site: Site, node: Record, address: Address | None, repository: str) -> Thread:
