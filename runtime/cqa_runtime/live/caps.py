@@ -14,9 +14,8 @@ from cqa_runtime.live.ledger import Entries, Ledger
 from cqa_runtime.live.policy import Policy
 from cqa_runtime.live.rankings import Rankings
 from cqa_runtime.live.room import Room
-from cqa_runtime.live.roster import Roster
+from cqa_runtime.live.roster import Roster, plainest
 from cqa_runtime.live.rules import Rules
-from cqa_runtime.posts.people import address_id, folded
 from cqa_runtime.posts.threads import Thread, thread_key
 from cqa_runtime.routing.results import Routing
 from cqa_runtime.routing.router import Numbered, Router
@@ -101,7 +100,7 @@ def _keys(questions: Sequence[Thread], roster: Roster) -> list[str]:
 
 def _key(question: Thread, asker: str | None) -> str:
     """An id alone does not tell questions apart, since files that number their rows all start at 1."""
-    asker = asker and (address_id(asker) or folded(asker))
+    asker = asker and plainest(asker)
     created = None if question.id else question.created
     content = f"{asker}\0{created}\0{(question.title or '').strip()}\0{(question.body or '').strip()}"
     return f"{question.id or ''}#{xxh3_64_hexdigest(content.encode(errors='replace'))}"

@@ -1,10 +1,12 @@
 """Routing with rules, caps and reasons. The command line, Python and HTTP all come through here."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, date, datetime
 from functools import cached_property
 from itertools import chain, islice
 
+import numpy as np
 from msgspec import structs
 
 from cqa_runtime.formats.records import Question, number_questions
@@ -14,11 +16,12 @@ from cqa_runtime.live.people import Person, read_people
 from cqa_runtime.live.policy import Policy
 from cqa_runtime.live.reasons import Explainer
 from cqa_runtime.live.rules import Rules
-from cqa_runtime.posts.threads import thread_key
+from cqa_runtime.posts.threads import Thread, thread_key
 from cqa_runtime.routing.results import Routing
 from cqa_runtime.routing.router import Numbered, Router
-from cqa_runtime.store.erasure import Forgotten
+from cqa_runtime.store.history import History
 from cqa_runtime.store.model import RouterModel
+from cqa_runtime.support.columns import ABSENT
 from cqa_runtime.support.errors import CqaError
 from cqa_runtime.support.files import PathLike
 from cqa_runtime.support.pipeline import growing_batches
@@ -94,15 +97,26 @@ class Dispatcher:
 
     def clear_ledger(self) -> None:
         """Remove the people who were erased from the model."""
-        if Forgotten(self.router.model.manifest):
+        if self.router.model.manifest.erased:
             self.ledger.erase(self.rules.roster.is_erased)
 
-    def _without_answerers(self, batch: Sequence[Numbered]) -> Iterator[Numbered]:
-        for number, question in batch:
-            stored = self.router.model.history.get(thread_key(question))
-            answers = [*question.answers, *(stored.answers if stored else ())]
-            users = [answer.user for answer in answers if answer.user and not answer.deleted]
-            yield number, structs.replace(question, exclude=[*(question.exclude or ()), *users]) if users else question
+    def _without_answerers(self, batch: Sequence[Numbered]) -> list[Numbered]:
+        """Each question excludes those who have answered it, by its own `answers` or by the model's history."""
+        answerers = _stored_answerers(self.router.model.history, [question for _, question in batch])
+        named = [
+            (place, name)
+            for place, (_, question) in enumerate(batch)
+            for answer in question.answers
+            for name in (answer.user, answer.user_handle)
+            if name and not answer.deleted
+        ]
+        for (place, _), ids in zip(named, self.rules.roster.ids_meant([name for _, name in named]), strict=True):
+            answerers[place] += ids
+        changed = list(batch)
+        for place, users in answerers.items():
+            number, question = batch[place]
+            changed[place] = number, structs.replace(question, exclude=[*(question.exclude or ()), *users])
+        return changed
 
     def _uncapped(self, questions: Iterable[Numbered], policy: Policy, day: date) -> Routed:
         barred, least = self.rules.barred(day, policy.group), policy.min_confidence
@@ -122,3 +136,17 @@ class Dispatcher:
             raise CqaError(f"caps share out one batch of at most {MOST_CAPPED_QUESTIONS:,} questions; split the input")
         if batch:
             yield batch, self._caps.route(batch, policy, day, in_turn)
+
+
+def _stored_answerers(history: History, questions: Sequence[Thread]) -> defaultdict[int, list[str]]:
+    """By the place of each question that the history has answers to."""
+    answerers = defaultdict[int, list[str]](list)
+    rows = history.rows_of(map(thread_key, questions))
+    if len(stored := np.flatnonzero(rows != ABSENT)):
+        places, answers = history.answers_to(rows[stored])
+        live = ~history.answers.deleted[answers]
+        users = history.user_ids(history.answers.user[answers[live]])
+        for place, user in zip(stored[places[live]].tolist(), users, strict=True):
+            if user:
+                answerers[place].append(user)
+    return answerers

@@ -77,12 +77,10 @@ class Rankings:
     def _batch(self, rows: np.ndarray) -> Batch:
         """For ascending rows of one chunk, which is tokenised only once."""
         chunk = int(rows[0]) // _CHUNK
-        questions = self._questions[chunk * _CHUNK : (chunk + 1) * _CHUNK]
-        if len(rows) < len(questions):
-            return self._router.batcher.batch([self._questions[row] for row in rows.tolist()])
         if chunk not in self._chunks:
-            self._chunks[chunk] = self._router.batcher.batch(questions)
-        return self._chunks[chunk]
+            self._chunks[chunk] = self._router.batcher.batch(self._questions[chunk * _CHUNK : (chunk + 1) * _CHUNK])
+        batch = self._chunks[chunk]
+        return batch if len(rows) == len(batch.tokens) else batch.take(rows % _CHUNK)
 
     def _ranked(self, rows: np.ndarray, batch: Batch, depth: int, barred: np.ndarray) -> Offers:
         best = self._router.rank(batch, depth, barred)

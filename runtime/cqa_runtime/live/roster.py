@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from cqa_runtime.live.people import Person
-from cqa_runtime.posts.people import Identity, People, address_id, folded
+from cqa_runtime.posts.people import Identity, People, address_id, folded, own_id
 from cqa_runtime.routing.router import Router
 from cqa_runtime.store.erasure import Forgotten
 from cqa_runtime.support.errors import CqaError
@@ -14,25 +14,24 @@ class Roster:
     """The model's users keep their rows as numbers. Those whom only the people file offers come after them."""
 
     def __init__(self, router: Router, written: Mapping[str, Person]) -> None:
-        self._router = router
-        self._known = router.model.history.people
+        self._names, self._known = router.names, router.model.history.people
         self._forgotten = Forgotten(router.model.manifest)
         self.people: dict[str, Person] = {}  # By id.
-        self.ambiguous: list[CqaError] = []  # Their limits bind everyone they may mean.
-        strangers: dict[str, str] = {}
-        for (spelling, person), ids in zip(written.items(), _ids_meant(self._known, list(written)), strict=True):
+        self.ambiguous: list[CqaError] = []  # The limits of such a name bind everyone it may mean.
+        strangers: dict[str, str] = {}  # For those whom the history lacks, the first spelling serves as their id.
+        for (spelling, person), ids in zip(written.items(), self._known_as(list(written)), strict=True):
             if len(ids) > 1:
-                self.ambiguous.append(self._ambiguity(spelling))
+                self._note_ambiguity(spelling)
                 person = replace(person, name=None, groups=set(), topics=[])
-            elif not ids and not self.is_erased(spelling):
-                ids = [strangers.setdefault(address_id(spelling) or folded(spelling), spelling)]
+            elif not ids and not self._forgotten.was_called(spelling):
+                ids = [strangers.setdefault(plainest(spelling), spelling)]
             for user in ids:
                 self.people[user] = _strictest(self.people[user], person) if user in self.people else person
         self.unmatched = [user for user in strangers.values() if not self.people[user].topics]
-        added = [user for user, person in self.people.items() if person.topics and user not in router.batcher.user_rows]
+        self._strangers = People.of(Identity(user, name=self.people[user].name) for user in strangers.values())
+        added = [user for user, person in self.people.items() if person.topics and user not in self._names.rows]
         self.ids = router.users + added if added else router.users
         self._added = {user: number for number, user in enumerate(added, len(router.users))}
-        self._strangers = People.of(Identity(user, name=self.people[user].name) for user in strangers.values())
         # People's own caps, by their numbers.
         self.batch_caps = self._by_number({user: person.cap for user, person in self.people.items()})
         self.daily_caps = self._by_number({user: person.daily_cap for user, person in self.people.items()})
@@ -43,15 +42,17 @@ class Roster:
 
     def number_of(self, user: str) -> int | None:
         """For an exact id."""
-        return self._router.batcher.user_rows.get(user, self._added.get(user))
+        return self._names.rows.get(user, self._added.get(user))
 
     def ids_meant(self, spellings: Sequence[str]) -> list[list[str]]:
         """For each spelling, the ids of everyone it may mean."""
-        meant = [[spelling] if self.number_of(spelling) is not None else [] for spelling in spellings]
-        for people in (self._known, self._strangers):
-            if len(people) and (places := [place for place, ids in enumerate(meant) if not ids]):
-                for place, ids in zip(places, _ids_meant(people, [spellings[at] for at in places]), strict=True):
-                    meant[place] = ids
+        meant = self._known_as(spellings)
+        # A stranger may be written without the prefix that their id will have.
+        for shortened in (str, own_id) if len(self._strangers) else ():
+            places = [place for place, ids in enumerate(meant) if not ids]
+            found = self._strangers.meant_by([shortened(spellings[place]) for place in places])
+            for place, rows in zip(places, found, strict=True):
+                meant[place] = list(map(self._strangers.ids.text, rows))
         return meant
 
     def numbers_meant(self, spellings: Iterable[str]) -> dict[str, list[int]]:
@@ -66,27 +67,32 @@ class Roster:
 
     def identity(self, user: str) -> Identity:
         """With the name that the people file gives, if it gives one."""
-        rows = self._known.rows_of([user])
-        known = self._known.identities(rows)[0] if rows[0] >= 0 else Identity(user)
+        known = self._names.identity(user)
         return known._replace(name=self.people[user].name or known.name)
 
     def is_erased(self, spelling: str) -> bool:
-        return spelling in self._forgotten
+        return self._forgotten.was_called(spelling) and not self._known_as([spelling])[0]
+
+    def _known_as(self, spellings: Sequence[str]) -> list[list[str]]:
+        """Looks in the model alone. A user's exact id, the usual case, needs no search."""
+        others = [spelling for spelling in spellings if spelling not in self._names.rows]
+        found = dict(zip(others, self._known.meant_by(others), strict=True)) if others else {}
+        return [sorted(map(self._known.ids.text, found[each])) if each in found else [each] for each in spellings]
 
     def _by_number(self, caps: dict[str, int | None]) -> dict[int, int]:
         numbered = ((self.number_of(user), cap) for user, cap in caps.items())
         return {number: cap for number, cap in numbered if number is not None and cap is not None}
 
-    def _ambiguity(self, spelling: str) -> CqaError:
+    def _note_ambiguity(self, spelling: str) -> None:
         try:
             self._known.one(spelling)
         except CqaError as error:
-            return CqaError(f"in the people file, {error}")
-        raise AssertionError(f"{spelling} is not ambiguous")
+            self.ambiguous.append(CqaError(f"in the people file, {error}"))
 
 
-def _ids_meant(people: People, spellings: Sequence[str]) -> list[list[str]]:
-    return [sorted(map(people.ids.text, rows)) for rows in people.meant_by(spellings)] if spellings else []
+def plainest(spelling: str) -> str:
+    """What the spellings of one name or address have in common, for someone whom the model does not know."""
+    return address_id(spelling) or folded(spelling)
 
 
 def _strictest(first: Person, second: Person) -> Person:
