@@ -6,7 +6,10 @@ from contextlib import ExitStack
 
 import httpx
 import pytest
+from fastapi.testclient import TestClient
 
+from cqa_runtime import Job, Policy
+from cqa_runtime.service.app import create_app
 from support import executable
 
 
@@ -36,3 +39,19 @@ def start_service(model, tmp_path):
             pytest.fail(client.log.read_text())
 
         yield started
+
+
+@pytest.fixture
+def open_service(model, tmp_path):
+    """The service in this process. It looks at its files only when a test calls `refresh`."""
+
+    def opened(people=None, access=None, **policy):
+        if people is not None:
+            (tmp_path / "people.csv").write_text(people)
+        job = Job(model, Policy(**policy), people=people and tmp_path / "people.csv", ledger=tmp_path / "ledger.sqlite")
+        client = TestClient(create_app(job, access), "http://localhost")
+        # A people file is read once two looks have found it the same.
+        client.refresh = lambda: [client.app.state.current.refresh() for _ in range(2)]
+        return client
+
+    return opened

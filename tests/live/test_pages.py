@@ -64,3 +64,22 @@ def test_the_report_page(page, tmp_path):
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 4
     assert HOSTILE in page.locator("table").last.inner_text() and page.locator("#planted").count() == 0
     assert [url for url in requests if not url.startswith("data:")] == [page.url]
+
+
+def test_trying_the_api_in_docs_with_a_token_and_no_internet(page, start_service):
+    home = str(start_service(token="sesame").base_url)
+    page = page.context.browser.new_page(http_credentials={"username": "anyone", "password": "sesame"})
+    requests = []
+    page.route(lambda url: not url.startswith(home), lambda route: (requests.append(route.request.url), route.abort()))
+    page.goto(home)
+    page.get_by_role("link", name="the API").click()
+    page.get_by_role("button", name="Authorize", exact=True).click()
+    page.locator(".auth-container input").fill("sesame")
+    page.locator(".auth-container .authorize").click()
+    page.locator(".auth-container .btn-done").click()
+    page.get_by_text("Route one question").click()
+    page.get_by_role("button", name="Try it out").click()
+    with page.expect_response(f"{home}/route") as sent:
+        page.get_by_role("button", name="Execute").click()
+    assert sent.value.request.headers["authorization"] == "Bearer sesame"
+    assert sent.value.json()["experts"][0]["user"] == "ryeowl" and requests == []

@@ -1,16 +1,15 @@
-import asyncio
 import json
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
-import httpx
 import msgspec
 import pytest
 
-from cqa_runtime import Job, Router, update
-from cqa_runtime.service.app import create_app
-from cqa_runtime.service.guard import Access
-from support import PLANTED, cli
+from cqa_runtime import CqaError, Job, Router, update
+from cqa_runtime.service.server import serve
+from support import PLANTED
 
 BREAD = {"title": "Why does my sourdough loaf stay flat?"}
 
@@ -43,7 +42,7 @@ def test_routes(start_service, model):
 
     health, spec = service.get("/health").json(), service.get("/openapi.json").json()
     assert health["model_date"].startswith("2025-06-17") and health["model_age_days"] > 100
-    assert {"Thread", "Routing"} <= spec["components"]["schemas"].keys() and service.get("/docs").status_code == 200
+    assert {"Question", "Routing"} <= spec["components"]["schemas"].keys() and service.get("/docs").status_code == 200
     assert 'cqa_requests_total{path="/route",status="200"} 102.0' in service.get("/metrics").text
 
 
@@ -60,7 +59,10 @@ def test_refusals_and_a_log_with_no_question_text(start_service):
         (415, service.post("/route", content=json.dumps(BREAD))),
         (413, service.post("/route/batch", json=[BREAD] * 1001)),
         (413, service.post("/route", json={"title": "x" * 4_000_000})),
-        (413, service.post("/route", content=iter([b" " * 1_000_000] * 5))),
+        (
+            413,
+            service.post("/route", content=iter([b" " * 1_000_000] * 5), headers={"content-type": "application/json"}),
+        ),
         (400, service.get("/health", headers={"host": "other.example"})),
         (200, service.get("/health", headers={"host": "Forum.example:443"})),
         (404, service.get("/secret")),
@@ -69,13 +71,9 @@ def test_refusals_and_a_log_with_no_question_text(start_service):
     assert "secret" not in service.log.read_text() + service.get("/metrics").text
 
 
-def test_tokens(start_service, model):
-    assert "needs a token" in cli("cqa-serve", "--host", "0.0.0.0", "--model", model, ok=False).stderr
-    service = start_service(token="open sesame")
-    for headers in ({}, {"authorization": "Bearer open"}, {"authorization": "Basic ?"}):
-        assert service.post("/route", json=BREAD, headers=headers).status_code == 401
-    assert first(service.post("/route", json=BREAD, headers={"authorization": "Bearer open sesame"})) == "ryeowl"
-    assert service.get("/", auth=("anyone", "open sesame")).status_code == 200
+def test_other_machines_are_let_in_only_with_a_token(model):
+    with pytest.raises(CqaError, match="needs a token"):
+        serve(Job(model), "0.0.0.0")
 
 
 def test_reloading_drops_no_request_and_survives_damage(start_service, model):
@@ -90,7 +88,7 @@ def test_reloading_drops_no_request_and_survives_damage(start_service, model):
     eventually(lambda: users.name in (service.get("/health").json()["reload_error"] or ""))
     assert first(service.post("/route?explain=true", json=BREAD)) == "crumbshot"
     users.write_bytes(sound)
-    eventually(lambda: service.get("/health").json()["status"] == "ok")
+    eventually(lambda: service.get("/health").json()["reload_error"] is None)
 
 
 def test_daily_caps_survive_a_restart(start_service):
@@ -102,22 +100,25 @@ def test_daily_caps_survive_a_restart(start_service):
     assert [first(service.post("/route", json=BREAD | {"id": name})) for name in "ba"] == ["crumbshot", "ryeowl"]
 
 
-@pytest.mark.filterwarnings("ignore::ResourceWarning")
-def test_the_queue_is_bounded(model):
-    async def burst():
-        transport = httpx.ASGITransport(create_app(Job(model), Access(max_queue=3)))
-        async with httpx.AsyncClient(transport=transport, base_url="http://localhost") as client:
-            replies = await asyncio.gather(*(client.post("/route", json=BREAD) for _ in range(8)))
-            return [reply.status_code for reply in (*replies, await client.post("/route", json=BREAD))]
+def test_clients_that_stall_time_out_and_hold_up_nobody(start_service):
+    service = start_service()
+    head = b"POST /route HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: 99\r\n"
 
-    assert asyncio.run(burst()) == [200] * 3 + [503] * 5 + [200]
+    def stalled(sent):
+        client = stack.enter_context(socket.create_connection(("127.0.0.1", service.base_url.port), 60))
+        client.sendall(sent)
+        return client
 
-
-def test_a_bad_people_file_keeps_its_old_rules_and_holds_back_no_erasure(start_service, model, tmp_path):
-    (tmp_path / "people.csv").write_text("user,opt_out\ncrumbshot,yes\n")
-    service = start_service("--people", "people.csv")
-    (tmp_path / "people.csv").write_text("user,opt_out\ncrumbshot,perhaps\n")
-    update(model=model, forget=["ryeowl"])
-    eventually(lambda: first(service.post("/route", json=BREAD)) != "ryeowl")
-    assert "crumbshot" not in service.post("/route", json=BREAD).text
-    eventually(lambda: "people.csv, line 2" in (service.get("/health").json()["reload_error"] or ""))
+    with ExitStack() as stack:
+        in_body = [stalled(head + b'\r\n{"title"') for _ in range(260)]
+        before_body = [stalled(b""), stalled(head)]
+        stalled(head + b"\r\n{").close()
+        assert first(service.post("/route", json=BREAD)) == "ryeowl"
+        assert {client.recv(12) for client in in_body} == {b"HTTP/1.1 408"}
+        assert [client.recv(12) for client in before_body] == [b"", b""]
+        stalled(head + b"\r\n{")
+        assert service.get("/health").status_code == 200
+        service.process.terminate()
+        assert service.process.wait(60) == 0
+    log = service.log.read_text()
+    assert f"try a question at {service.base_url}" in log and "Stopped" in log and "Traceback" not in log

@@ -7,9 +7,20 @@ from typing import Annotated
 import typer
 
 from cqa_runtime.cli.command import command
-from cqa_runtime.cli.options import BackendName, DailyCap, LedgerFile, MinConfidence, ModelFolder, PeopleFile, TopK
+from cqa_runtime.cli.options import (
+    BackendName,
+    DailyCap,
+    DateOrderOption,
+    Encoding,
+    LedgerFile,
+    MinConfidence,
+    ModelFolder,
+    PeopleFile,
+    TopK,
+)
+from cqa_runtime.formats.text import ReadOptions
 from cqa_runtime.jobs.scoring import Job
-from cqa_runtime.live.dispatcher import Policy
+from cqa_runtime.live.policy import Policy
 from cqa_runtime.service.server import serve
 
 
@@ -28,8 +39,10 @@ def main(
     ] = None,
     ledger: LedgerFile = Path("ledger.sqlite"),
     backend: BackendName = "auto",
+    encoding: Encoding = None,
+    date_order: DateOrderOption = None,
 ) -> None:
     """Route questions over HTTP. Updates to the model and the people file are picked up while it runs."""
     policy = Policy(top_k, daily_cap=daily_cap, weekly_cap=weekly_cap, min_confidence=min_confidence)
-    job = Job(model, policy, backend, people=people, ledger=ledger)
+    job = Job(model, policy, backend, people=people, ledger=ledger, reading=ReadOptions(encoding, date_order))
     serve(job, host, port, token=os.environ.get("CQA_TOKEN"), allowed_hosts=allow_host)

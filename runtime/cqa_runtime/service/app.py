@@ -1,141 +1,148 @@
 """The service's routes."""
 
-from collections.abc import AsyncIterator
+import asyncio
+import json
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from importlib import metadata
-from typing import Annotated, Any
-from urllib.parse import parse_qsl
+from typing import Annotated, Any, TypeVar
 
-import jinja2
 import msgspec
 from fastapi import FastAPI, HTTPException, Query, Request, Response
-from fastapi.responses import HTMLResponse, JSONResponse
+from fastapi.responses import PlainTextResponse
+from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
-from pydantic import BaseModel, ConfigDict, Field
 
 from cqa_runtime.formats.records import number_questions
 from cqa_runtime.jobs.scoring import Job
-from cqa_runtime.posts.threads import Thread
+from cqa_runtime.live.policy import Policy
 from cqa_runtime.routing.results import Routing
+from cqa_runtime.routing.router import Numbered
+from cqa_runtime.service import pages
 from cqa_runtime.service.current import Current
-from cqa_runtime.service.guard import Access, Guard
-from cqa_runtime.service.metrics import Metrics, age_in_days
+from cqa_runtime.service.errors import add_error_handlers
+from cqa_runtime.service.guard import Access, Guard, read_body
+from cqa_runtime.service.metrics import Metrics
 from cqa_runtime.service.queue import RoutingQueue
-from cqa_runtime.support.errors import CqaError
+from cqa_runtime.service.schema import MOST_QUESTIONS, Choices, Health, complete_description, operation
 
-MOST_QUESTIONS = 1000
-_PAGE_POLICY = "default-src 'none'; style-src 'unsafe-inline'; form-action 'self'; frame-ancestors 'none'"
-(_QUESTION, _ROUTING), _SCHEMAS = msgspec.json.schema_components(
-    [Thread, Routing], ref_template="#/components/schemas/{name}"
-)
+T = TypeVar("T")
 
-
-class Choices(BaseModel):
-    """What a request may change of the service's policy."""
-
-    model_config = ConfigDict(extra="forbid")
-
-    top_k: int | None = Field(None, ge=1, le=100, description="How many people per question.")
-    explain: bool | None = Field(None, description="Give each expert's reasons.")
-    preview: bool | None = Field(None, description="Use no daily quota.")
-    group: str | None = Field(None, description="Ask only this group of the people file.")
-    cap: int | None = Field(None, ge=0, description="Most questions per person in this request.")
-    min_confidence: float | None = Field(
-        None, ge=0, le=1, description="Name only people at least this likely to answer."
-    )
-    skip_answered: bool | None = Field(None, description="Leave out people who have answered already. On by default.")
+# Reading a body larger than this on the event loop would hold up other clients.
+_SMALL_BODY = 20_000
 
 
-def create_app(job: Job, access: Access | None = None, watch_seconds: float = 1.0) -> FastAPI:
-    current = Current(job)
-    metrics, queue = Metrics(current), RoutingQueue(current)
+def create_app(job: Job, access: Access | None = None, watch_seconds: float = 0.5) -> FastAPI:
+    """The service as an ASGI application, with its model loaded. `app.state.current` holds that model."""
+    access, current = access or Access(), Current(job)
+    metrics, queue = Metrics(current), RoutingQueue(current, access.max_queue)
     policy = job.policy if job.policy.skip_answered is not None else replace(job.policy, skip_answered=True)
-    pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         with current.watching(watch_seconds):
             yield
 
-    app = FastAPI(
+    app = FastAPIOffline(
         title="cqa",
         summary="Finds the right people to answer a question.",
+        description="To try it without writing JSON, use the [home page](./).",
         version=metadata.version("cqa"),
         lifespan=lifespan,
+        swagger_ui_parameters={"validatorUrl": None},
     )
-    app.add_middleware(Guard, access=access or Access(), observe=metrics.observe)
-    app.add_exception_handler(CqaError, lambda _, error: JSONResponse({"detail": str(error)}, 422))
+    app.state.current = current
+    app.add_middleware(Guard, access=access, observe=metrics.observe)
+    add_error_handlers(app)
 
-    async def routed(questions: list[Any], **choices: Any) -> list[Routing]:
-        routings = await queue.route(list(number_questions(questions)), replace(policy, **choices))
+    async def read(request: Request, parse: Callable[[bytes], T]) -> T:
+        body = await read_body(request, access.patience)
+        return parse(body) if len(body) < _SMALL_BODY else await asyncio.to_thread(parse, body)
+
+    async def routed(questions: list[Numbered], chosen: Policy) -> list[Routing]:
+        routings = await queue.route(questions, chosen)
         metrics.questions.inc(len(routings))
         return routings
 
-    @app.post("/route", openapi_extra=_documented(_QUESTION, _ROUTING))
-    async def route(request: Request, choices: Annotated[Choices, Query()]) -> Response:
-        """Route one question, shaped like a line of a questions file."""
-        routings = await routed([await _json_body(request, dict)], **choices.model_dump(exclude_none=True))
-        return Response(msgspec.json.encode(routings[0]), media_type="application/json")
+    async def routed_json(
+        request: Request, choices: Choices, parse: Callable[[bytes], list[Numbered]]
+    ) -> list[Routing]:
+        # A foreign page can make a browser post a form or plain text here, but not JSON.
+        if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+            raise HTTPException(415, "send the body with Content-Type: application/json")
+        return await routed(await read(request, parse), replace(policy, **choices.model_dump(exclude_none=True)))
 
-    @app.post(
-        "/route/batch", openapi_extra=_documented(*({"type": "array", "items": s} for s in (_QUESTION, _ROUTING)))
-    )
+    @app.post("/route", summary="Route one question", openapi_extra=operation(many=False))
+    async def route(request: Request, choices: Annotated[Choices, Query()]) -> Response:
+        """Under a daily or weekly cap, everyone in the reply counts as asked, unless `preview` is set."""
+        (routing,) = await routed_json(request, choices, _one_question)
+        return Response(msgspec.json.encode(routing), media_type="application/json")
+
+    @app.post("/route/batch", summary="Route an array of questions", openapi_extra=operation(many=True))
     async def route_batch(request: Request, choices: Annotated[Choices, Query()]) -> Response:
-        """Route an array of questions. Caps are shared out over the whole array."""
-        if len(questions := await _json_body(request, list)) > MOST_QUESTIONS:
-            raise HTTPException(413, f"a batch may hold at most {MOST_QUESTIONS} questions")
-        routings = await routed(questions, **choices.model_dump(exclude_none=True))
+        """Caps are shared out over the whole array."""
+        routings = await routed_json(request, choices, _many_questions)
         return Response(msgspec.json.encode(routings), media_type="application/json")
 
-    @app.get("/health")
-    async def health() -> dict[str, Any]:
-        """The loaded model and its age. `reload_error` says why newer files were not taken."""
-        router = current.dispatcher.router
-        return {
-            "status": "stale" if current.problem else "ok",
-            "method": router.model.manifest.method,
-            "model_date": router.model.manifest.date,
-            "model_age_days": age_in_days(current),
-            "people": len(router.users),
-            "backend": router.backend.name,
-            "unmatched_people": len(current.dispatcher.rules.unmatched),
-            "reload_error": current.problem,
-        }
+    @app.get("/health", summary="Describe the loaded model, and anything that is wrong")
+    async def health() -> Health:
+        return _health(current, queue)
 
-    @app.get("/metrics")
+    @app.get("/metrics", summary="Give metrics to Prometheus", response_class=PlainTextResponse)
     async def prometheus() -> Response:
-        """Prometheus metrics."""
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     @app.api_route("/", methods=["GET", "POST"], include_in_schema=False)
     async def home(request: Request) -> Response:
         # The form is posted, so that the question stays out of addresses and proxies' logs.
-        form = dict(parse_qsl((await request.body()).decode(errors="replace")))
-        question = {name: form[name] for name in ("title", "body", "tags") if name in form}
-        has_text = "title" in question or "body" in question
-        routing = (await routed([question], explain=True, preview=True, top_k=5))[0] if has_text else None
-        page = pages.get_template("home.html").render(
-            question=question, routing=routing, router=current.dispatcher.router
-        )
-        return HTMLResponse(page, headers={"Content-Security-Policy": _PAGE_POLICY})
+        form, routing, note = await read(request, pages.read_form), None, None
+        if question := pages.question_in(form):
+            (routing,) = await routed(list(number_questions([question])), replace(policy, explain=True, preview=True))
+            note = pages.note_on(routing, policy.min_confidence)
+        return pages.render("home.html", form=form, routing=routing, note=note, health=_health(current, queue))
 
-    app.openapi()["components"]["schemas"].update(_SCHEMAS)
+    complete_description(app, access.token is not None)
     return app
 
 
-async def _json_body(request: Request, kind: type) -> Any:
-    # A foreign page can make a browser post a form or plain text here, but not JSON.
-    if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-        raise HTTPException(415, "send the body with Content-Type: application/json")
+def _one_question(body: bytes) -> list[Numbered]:
+    return list(number_questions([_json(body, dict, "send one question as an object; /route/batch takes an array")]))
+
+
+def _many_questions(body: bytes) -> list[Numbered]:
+    questions = _json(body, list, "send an array of questions; /route takes a single one")
+    if len(questions) > MOST_QUESTIONS:
+        raise HTTPException(413, f"a batch may hold at most {MOST_QUESTIONS} questions")
+    return list(number_questions(questions))
+
+
+def _json(body: bytes, kind: type, advice: str) -> Any:
     try:
-        return msgspec.json.decode(await request.body(), type=kind)
+        value = json.loads(body)
     except (ValueError, RecursionError) as error:
         raise HTTPException(422, str(error)) from None
+    if not isinstance(value, kind):
+        raise HTTPException(422, advice)
+    return value
 
 
-def _documented(body: Any, reply: Any) -> dict[str, Any]:
-    return {
-        "requestBody": {"required": True, "content": {"application/json": {"schema": body}}},
-        "responses": {"200": {"description": "The experts.", "content": {"application/json": {"schema": reply}}}},
+def _health(current: Current, queue: RoutingQueue) -> Health:
+    dispatcher, reload_error = current.dispatcher, current.problem
+    problems = {
+        "busy": "Too many requests are waiting, so new ones are refused." if queue.is_full() else None,
+        "stale": reload_error and f"Newer files are not in use: {reload_error}",
+        "old": current.age_warning(),
     }
+    found: dict[Any, str] = {status: problem for status, problem in problems.items() if problem}
+    return Health(
+        status=next(iter(found), "ok"),
+        problems=list(found.values()),
+        method=dispatcher.router.model.manifest.method,
+        model_date=dispatcher.router.model.manifest.date,
+        model_age_days=current.age_in_days(),
+        people=len(dispatcher.router.users),
+        backend=dispatcher.router.backend.name,
+        unmatched_people=len(dispatcher.rules.unmatched),
+        reload_error=reload_error,
+    )

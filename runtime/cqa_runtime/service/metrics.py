@@ -1,20 +1,12 @@
 """The service's Prometheus metrics."""
 
-from datetime import UTC, datetime
-
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from cqa_runtime.posts.dates import DAY
 from cqa_runtime.service.current import Current
 
 # Any other path is counted as one, since a path is text that a client chose.
 _PATHS = {"/", "/route", "/route/batch", "/health", "/metrics"}
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.5, 2.5)
-
-
-def age_in_days(current: Current) -> float | None:
-    date = current.dispatcher.router.model.manifest.date
-    return round(max((datetime.now(UTC) - date) / DAY, 0), 2) if date else None
 
 
 class Metrics:
@@ -26,7 +18,7 @@ class Metrics:
             "cqa_request_seconds", "Time per request.", ["path"], buckets=_SECONDS, registry=registry
         )
         gauges = {
-            "cqa_model_age_days": ("Days since the model's date.", lambda: age_in_days(current) or 0),
+            "cqa_model_age_days": ("Days since the model's date.", lambda: current.age_in_days() or 0),
             "cqa_model_people": ("People in the model.", lambda: len(current.dispatcher.router.users)),
             "cqa_model_reloads": ("Reloads since the start.", lambda: current.reloads),
             "cqa_model_reload_failed": ("1 if the newest files did not load.", lambda: current.problem is not None),

@@ -1,10 +1,14 @@
 """Runs the service."""
 
 import ipaddress
+import socket
+from contextlib import suppress
 
 from cqa_runtime.jobs.scoring import Job
-from cqa_runtime.support.console import log
+from cqa_runtime.support.console import conclude, counted, log
 from cqa_runtime.support.errors import CqaError, require
+
+_SECONDS_TO_FINISH = 8
 
 
 def serve(
@@ -18,16 +22,47 @@ def serve(
     """Serve until interrupted. Any address but the loopback needs a token."""
     if not token and not _is_loopback(host):
         raise CqaError(f"listening on {host} lets other machines in, so it needs a token: set CQA_TOKEN")
-    require("serve", "fastapi", "uvicorn", "jinja2", "prometheus_client")
+    require("serve", "fastapi", "fastapi_offline", "httptools", "uvicorn", "jinja2", "prometheus_client")
     import uvicorn
 
     from cqa_runtime.service.app import create_app
+    from cqa_runtime.service.connections import WatchedConnection
     from cqa_runtime.service.guard import Access
 
     app = create_app(job, Access(token or None, frozenset(name.lower() for name in [host, *(allowed_hosts or [])])))
-    log.info("Serving on http://%s:%d", host, port)
-    # With no access log, nothing that a client sent is ever written down.
-    uvicorn.run(app, host=host, port=port, access_log=False, log_level="warning", server_header=False, ws="none")
+    if warning := app.state.current.age_warning():
+        log.warning("%s", warning)
+    people, address = counted(len(app.state.current.dispatcher.router.users), "person", "people"), _address(host, port)
+
+    class Server(uvicorn.Server):
+        async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+            await super().startup(sockets)
+            conclude(f"Serving {job.model}, with {people}.", f"try a question at {address}/ or see {address}/docs")
+
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            await super().shutdown(sockets)
+            conclude(f"Stopped serving {job.model}.")
+
+    config = uvicorn.Config(
+        app,
+        host=host,
+        port=port,
+        http=WatchedConnection,
+        ws="none",
+        timeout_graceful_shutdown=_SECONDS_TO_FINISH,
+        # With no access log, nothing that a client sent is ever written down.
+        access_log=False,
+        log_level="warning",
+        server_header=False,
+    )
+    # Once it has stopped, uvicorn raises the signal that stopped it, which for a service is no failure.
+    with suppress(KeyboardInterrupt):
+        Server(config).run()
+
+
+def _address(host: str, port: int) -> str:
+    name = "localhost" if host in ("0.0.0.0", "::") else f"[{host}]" if ":" in host else host
+    return f"http://{name}:{port}"
 
 
 def _is_loopback(host: str) -> bool:
