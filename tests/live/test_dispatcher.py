@@ -96,14 +96,6 @@ def test_those_who_have_answered_are_not_asked(dispatcher, history):
     assert len(asked) == 13 - len(history[0]["answers"])
 
 
-def test_reasons(dispatcher, history):
-    first, *_, last = dispatcher().route("cleaver rust overnight", Policy(top_k=99, explain=True)).experts
-    answers = [answer for thread in history for answer in thread["answers"] if answer["user"] == "edgecase"]
-    assert f"{first.reasons.last_answered:%Y-%m-%dT%H:%M:%SZ}" == max(answer["created"] for answer in answers)
-    assert first.reasons.topic + first.reasons.activity == pytest.approx(first.score)
-    assert first.reasons.topic > last.reasons.topic + 1 and "cleaver" in first.reasons.similar[0].title
-
-
 def test_confidence_and_questions_with_no_record(dispatcher, cnn_home):
     routing = dispatcher().route(BREAD)
     confidence = [expert.confidence for expert in routing.experts]

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from cqa_runtime.posts.merging import merge_thread, without_deleted
 from cqa_runtime.posts.threads import Answer
 from cqa_runtime.store.history import History
-from cqa_runtime.store.markers import without_removed_text
 from cqa_runtime.store.tables import StoredThread
 
 START = datetime(2024, 1, 1, 9, 30, 0, 123456, UTC)
@@ -46,6 +45,6 @@ def test_any_run_of_updates_keeps_what_plain_merging_would(updates):
     history, plain = History(), {}
     for changes in updates:
         history = history.merged(changes)
-        plain |= {change.id: without_removed_text(merge_thread(plain.get(change.id), change)) for change in changes}
+        plain |= {change.id: merge_thread(plain.get(change.id), change) for change in changes}
     live = {key: content(thread) for key, thread in plain.items() if not thread.deleted}
     assert {thread.id: content(thread) for thread in history} == live and len(history) == len(live)

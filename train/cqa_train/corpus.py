@@ -16,7 +16,7 @@ from cqa_runtime.posts.threads import UNDATED, Thread, asked_at
 from cqa_runtime.posts.timeline import admitted, check_until, last_posted, model_date, without_fresh_votes
 from cqa_runtime.store.erasure import Forgotten
 from cqa_runtime.store.history import History, stored_form
-from cqa_runtime.store.markers import marker_of, without_removed_text
+from cqa_runtime.store.markers import marker_of, without_erased_text
 from cqa_runtime.store.model import Model
 from cqa_runtime.store.spool import SpooledDict, SpooledList
 from cqa_runtime.store.tables import StoredThread, likenesses
@@ -44,7 +44,7 @@ class Removals:
                 thread = merge_thread(marker, structs.replace(thread, id=key))
             except ValueError as error:
                 raise CqaError(f"thread {key} conflicts with the model's history: {error}") from None
-        return without_removed_text(self.forgotten.scrub(thread) if self.forgotten else thread)
+        return without_erased_text(self.forgotten.scrub(thread) if self.forgotten else thread)
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,10 @@
 """Counts Top-1 while scoring, on the questions where that is a fair test."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 from cqa_runtime.posts.threads import Thread, clear_best, right_user
-from cqa_runtime.routing.results import RankedAnswers, Routing
 from cqa_runtime.store.model import ExpertModel, Model
 from cqa_runtime.support.errors import CqaError
 
@@ -16,28 +15,28 @@ class Referee:
     def __init__(self, model: Model) -> None:
         self._model = model
 
-    def count(self, questions: Sequence[tuple[int, Thread]], results: Sequence[Routing | RankedAnswers]) -> Counts:
+    def count(self, questions: Sequence[tuple[int, Thread]], first_of: Callable[[int], str | None]) -> Counts:
+        """`first_of` gives the user or the answer that was ranked first for the question in some place."""
+        ranks_people = isinstance(self._model, ExpertModel)
         labelled = [
-            (question, result, right)
-            for (_, question), result in zip(questions, results, strict=True)
+            (place, question, right)
+            for place, (_, question) in enumerate(questions)
             if question.answers or question.expert
-            if (right := right_user(question) if isinstance(result, Routing) else clear_best(question))
+            if (right := right_user(question) if ranks_people else clear_best(question))
         ]
         counts = Counter(questions=len(questions))
         if not labelled:
             return counts
         history = self._model.history
-        seen = history.has_seen([question for question, _, _ in labelled], self._model.manifest.latest_post)
+        seen = history.has_seen([question for _, question, _ in labelled], self._model.manifest.latest_post)
         counts.update(labelled=len(labelled), seen=sum(seen))
-        for (question, result, right), was_seen in zip(labelled, seen, strict=True):
+        for (place, question, right), was_seen in zip(labelled, seen, strict=True):
             if was_seen:
                 continue
-            if isinstance(result, Routing):
-                user = right if right in self._users else self._meant(right, question)
-                counts["unknown_expert"] += user not in self._users
-                counts["right"] += bool(result.experts) and result.experts[0].user == user
-            else:
-                counts["right"] += result.answers[0].id == right
+            if ranks_people and right not in self._users:
+                right = self._meant(right, question)
+                counts["unknown_expert"] += right not in self._users
+            counts["right"] += first_of(place) == right
         return counts
 
     def _meant(self, written: str, question: Thread) -> str:

@@ -3,16 +3,22 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from cqa_runtime.backends.base import NOBODY
 from cqa_runtime.formats.questions import numbered_questions
 from cqa_runtime.formats.text import DEFAULT_READING, ReadOptions, extension
 from cqa_runtime.jobs.accuracy import Counts, Referee, accuracy_report
 from cqa_runtime.jobs.output import Formatter, OutputFormat
 from cqa_runtime.live.dispatcher import Dispatcher, Policy
 from cqa_runtime.live.people import read_people
-from cqa_runtime.routing.router import Router
+from cqa_runtime.routing.results import ExpertColumns, RankedAnswers, Routing
+from cqa_runtime.routing.router import Numbered, Router
 from cqa_runtime.store import folder
 from cqa_runtime.store.model import Model
 from cqa_runtime.support.console import log, progress
@@ -68,13 +74,40 @@ class Scorer:
 
     def chunks(self, paths: Iterable[PathLike]) -> Iterator[tuple[bytes, Counts]]:
         """The output for these files, piece by piece, each with its counts."""
-        questions = (question for path in paths for question in numbered_questions(path, self._job.reading))
+        questions = chain.from_iterable(numbered_questions(path, self._job.reading) for path in paths)
         dispatcher, policy = self.dispatcher, self._job.policy
+        in_columns = dispatcher and dispatcher.router.backend.compiled and self._job.format == "jsonl"
+        if dispatcher and in_columns and (barred := dispatcher.only_bars(policy)) is not None:
+            yield from self._chunks_from_columns(dispatcher.router, questions, barred)
+            return
         for batch, results in dispatcher.stream(questions, policy) if dispatcher else self._ranker.stream(questions):
             # When those who answered are left out, their answers cannot be the test.
             fair = not (dispatcher and dispatcher.skips_answered(policy))
-            counts = self._referee.count(batch, results) if fair else Counter(questions=len(batch))
+            counts = self._referee.count(batch, partial(_first_of, results)) if fair else Counter(questions=len(batch))
             yield self.formatter.batch(batch, results), counts
+
+    def _chunks_from_columns(
+        self, router: Router, questions: Iterable[Numbered], barred: np.ndarray
+    ) -> Iterator[tuple[bytes, Counts]]:
+        """The same, with no object for each expert."""
+        from cqa_runtime.jobs.json_lines import JsonLines
+
+        write = JsonLines(router)
+
+        def finish(batch: list[Numbered], columns: ExpertColumns) -> tuple[bytes, Counts]:
+            def first_of(place: int) -> str | None:
+                return next((router.users[row] for row in columns.users[place, :1] if row != NOBODY), None)
+
+            return write(columns), self._referee.count(batch, first_of)
+
+        return (chunk for _, chunk in router.stream_columns(questions, self._job.policy.top_k, barred, finish))
+
+
+def _first_of(results: Sequence[Routing | RankedAnswers], place: int) -> str | None:
+    result = results[place]
+    if isinstance(result, Routing):
+        return result.experts[0].user if result.experts else None
+    return result.answers[0].id
 
 
 def score(

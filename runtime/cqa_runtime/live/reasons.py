@@ -1,10 +1,7 @@
 """Says why each expert was chosen."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from datetime import datetime
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,100 +9,113 @@ from cqa_runtime.posts.threads import Thread, asked_at
 from cqa_runtime.routing.results import Reasons, Routing, SimilarQuestion
 from cqa_runtime.routing.router import Router
 from cqa_runtime.routing.state.keys import as_sets
+from cqa_runtime.store.history import History
 from cqa_runtime.store.model import RouterModel
-from cqa_runtime.store.tables import NO_TIME, moments
-from cqa_runtime.support.columns import Lookup
+from cqa_runtime.store.tables import NO_TIME, TERM_BYTES, TERM_SHIFT, moments
+from cqa_runtime.support.columns import ABSENT, starts_of
 from cqa_runtime.text.vocabulary import UNKNOWN
 
-_SIMILAR = 3
-_PEOPLE_CACHED = 2048
-
-
-class _Past(NamedTuple):
-    last_answered: datetime | None
-    threads: list[Any]
-    encodings: np.ndarray
-    terms: Any
+_THREADS_CACHED = 1 << 16
+_TITLES_AT_ONCE = 20_000
 
 
 class Explainer:
     def __init__(self, router: Router) -> None:
-        self._router, model = router, router.model
-        terms = len(model.vocabulary)
-        weights = (
-            model.keys.weights[:terms] if isinstance(model, RouterModel) else (np.arange(terms) > UNKNOWN).astype("f4")
+        from cqa_runtime.live import similar
+
+        self._router, history = router, router.model.history
+        answers = history.helpful_answers()
+        people, threads = history.answers.user[answers], history.answers.thread[answers]
+        self._corpus = similar.Corpus(*_past_terms(router))
+        # One more person, who has answered nothing, stands for any user whom the history lacks.
+        self._index = similar.build_index(self._corpus, people, threads, len(history.people) + 1)
+        self._most_similar = partial(similar.most_similar, self._corpus, self._index)
+        self._people = history.people.rows_of(router.users) % (len(history.people) + 1)
+
+        posted = history.answers.created[answers]
+        self._last_answered = np.full(len(history.people) + 1, NO_TIME)
+        np.maximum.at(
+            self._last_answered, people, np.where(posted == NO_TIME, history.threads.created[threads], posted)
         )
-        self._describe = describe = partial(_describe, router, weights)
-        history = model.history
-        helpful = history.helpful_answers()
-        by_user = Lookup(history.answers.user[helpful])
-
-        def past(user: str) -> _Past:
-            rows = helpful[by_user.every(history.people.rows_of([user]))[1]]
-            threads = history.answers.thread[rows]
-            times = np.where(
-                history.answers.created[rows] == NO_TIME,
-                history.threads.created[threads],
-                history.answers.created[rows],
-            )
-            kept = [t for t in history.records(np.unique(threads)) if t.title or t.body_terms]
-            last = moments(np.array([times.max(initial=NO_TIME)]))[0]
-            if not kept:
-                return _Past(last, [], np.zeros(0), None)
-            tokens = router.batcher.tokens(kept)
-            return _Past(last, kept, *describe(tokens))
-
-        self._past = lru_cache(_PEOPLE_CACHED)(past)
+        # The cache must not refer to self: a cycle keeps a replaced model in memory.
+        self._described = lru_cache(_THREADS_CACHED)(partial(_described, history))
 
     def explain(self, questions: Sequence[Thread], routings: Sequence[Routing]) -> None:
         """Fill in the reasons of every expert whom the model knows."""
-        encodings, terms = self._describe(self._router.batcher.tokens(questions))
-        chosen_for: dict[str, list[tuple[int, Reasons]]] = defaultdict(list)
-        for row, (routing, activity) in enumerate(zip(routings, self._activity(questions, routings), strict=True)):
-            for expert in routing.experts:
-                if (usual := activity.get(expert.user)) is not None:
-                    expert.reasons = Reasons(expert.score - usual, usual, self._past(expert.user).last_answered, [])
-                    chosen_for[expert.user].append((row, expert.reasons))
-        for user, entries in chosen_for.items():
-            if self._past(user).threads:
-                rows = [row for row, _ in entries]
-                self._add_similar(user, encodings[rows], terms[rows], [reasons for _, reasons in entries])
+        router, user_rows = self._router, self._router.batcher.user_rows
+        known = [[expert for expert in routing.experts if expert.user in user_rows] for routing in routings]
+        experts = [expert for group in known for expert in group]
+        if not experts:
+            return
+        users = np.array([user_rows[expert.user] for expert in experts], np.int32)
+        rows = np.repeat(np.arange(len(questions)), list(map(len, known)))
+        people, terms = self._people[users], as_sets(router.batcher.tokens(questions))
+        own_threads = router.model.history.rows_of(question.id for question in questions)
+        threads, similarities = self._most_similar(terms, own_threads, rows, people)
 
-    def _add_similar(self, user: str, encodings: np.ndarray, terms: Any, reasons: list[Reasons]) -> None:
-        """Similarity is the mean of two cosines: of the encodings, and of the terms themselves."""
-        _, past, past_encodings, past_terms = self._past(user)
-        similarity = (encodings @ past_encodings.T + (past_terms @ terms.T).toarray().T) / 2
-        for _ in range(_SIMILAR):
-            best = np.arange(len(reasons)), similarity.argmax(axis=1)
-            for entry, place, value in zip(reasons, best[1].tolist(), similarity[best].tolist(), strict=True):
-                if value > 0:
-                    thread = past[place]
-                    entry.similar.append(SimilarQuestion(thread.id or "", thread.title, round(value, 3), thread.url))
-            similarity[best] = 0
-
-    def _activity(self, questions: Sequence[Thread], routings: Sequence[Routing]) -> list[dict[str, float]]:
-        """What each expert would score for an empty question asked at the same time."""
-        router = self._router
-        named = [[e.user for e in routing.experts if e.user in router.batcher.user_rows] for routing in routings]
-        if not router.model.manifest.shortlist:
-            bias, rows = router.model.users.bias, router.batcher.user_rows
-            return [{user: float(bias[rows[user]]) for user in users} for users in named]
-        blanks = [Thread(created=asked_at(q), candidates=users) for q, users in zip(questions, named, strict=True)]
-        best = router.rank(router.batcher.batch(blanks), max(1, *map(len, named)))
-        return [
-            {router.users[row]: score for row, score in zip(rows_, scores, strict=True) if row >= 0}
-            for rows_, scores in zip(best.users.tolist(), best.scores.tolist(), strict=True)
+        is_found = threads != ABSENT
+        cited = [
+            SimilarQuestion(key, title, similarity, url)
+            for (key, title, url), similarity in zip(
+                map(self._described, threads[is_found].tolist()),
+                similarities[is_found].astype(float).round(3).tolist(),
+                strict=True,
+            )
         ]
+        starts = starts_of(is_found.sum(axis=1)).tolist()
+        activities, last_answered = (
+            self._activity(questions, rows, users).tolist(),
+            moments(self._last_answered[people]),
+        )
+        for pair, (expert, activity, last) in enumerate(zip(experts, activities, last_answered, strict=True)):
+            expert.reasons = Reasons(expert.score - activity, activity, last, cited[starts[pair] : starts[pair + 1]])
+
+    def _activity(self, questions: Sequence[Thread], rows: np.ndarray, users: np.ndarray) -> np.ndarray:
+        """What each of these users would score for an empty question, asked when the one in their row was."""
+        router = self._router
+        if not router.model.manifest.shortlist:
+            return router.model.users.bias[users]
+        blanks = router.batcher.batch([Thread(created=asked_at(q), waited=q.waited) for q in questions])
+        pairs = rows << 32 | users
+        starts = starts_of(np.bincount(rows, minlength=len(questions)))
+        ascending = np.sort(pairs).astype(np.int32)
+        blanks.candidates = {row: ascending[starts[row] : starts[row + 1]] for row in range(len(questions))}
+        best = router.rank(blanks, int(np.diff(starts).max()))
+        ranked_pairs = (np.arange(len(questions))[:, None] << 32 | best.users).ravel()
+        order = np.argsort(ranked_pairs)
+        activity: np.ndarray = best.scores.ravel()[order[np.searchsorted(ranked_pairs[order], pairs)]]
+        return activity
 
 
-def _describe(router: Router, term_weights: np.ndarray, tokens: np.ndarray) -> tuple[np.ndarray, Any]:
-    """Encodings, and sparse unit rows of term weights."""
-    from scipy import sparse
+def _described(history: History, row: int) -> tuple[str, str | None, str | None]:
+    threads = history.threads
+    return threads.keys.text(row), threads.titles.text(row) or None, threads.urls.text(row) or None
 
-    distinct = as_sets(tokens)
-    weights = term_weights[distinct]
-    weights /= np.linalg.norm(weights, axis=1, keepdims=True).clip(1e-9)
-    used = weights > 0
-    starts = np.concatenate([[0], used.sum(axis=1).cumsum()])
-    terms = sparse.csr_array((weights[used], distinct[used], starts), (len(tokens), len(term_weights)))
-    return router.backend.encode(tokens), terms
+
+def _past_terms(router: Router) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The fields of a `similar.Corpus`. Only the router keeps terms, so for other models they come from titles."""
+    model, size = router.model, len(router.model.vocabulary)
+    if isinstance(model, RouterModel):
+        column, weights = model.history.threads.terms, model.keys.weights[:size].copy()
+        starts, terms, embedding = column.starts // TERM_BYTES, column.data.view("<i4"), model.encoder["embedding"]
+        frequencies = np.bincount(terms >> TERM_SHIFT, minlength=size)
+    else:
+        starts, terms = _title_terms(router)
+        embedding, weights = np.zeros((size, 0), np.float32), np.ones(size, np.float32)
+        frequencies = np.bincount(terms >> TERM_SHIFT, minlength=size)
+    idf = np.log(len(starts) / (frequencies + 0.5)).astype(np.float32) * (weights > 0)
+    idf[: UNKNOWN + 1] = 0
+    terms, embedding = terms.view(), embedding.view()
+    terms.flags.writeable = embedding.flags.writeable = False  # So that the kernels are compiled once.
+    return starts, terms, idf, embedding
+
+
+def _title_terms(router: Router) -> tuple[np.ndarray, np.ndarray]:
+    titles = router.model.history.threads.titles
+    sizes, terms = [np.zeros(0, np.int64)], [np.zeros(0, np.int32)]
+    for first in range(0, len(titles), _TITLES_AT_ONCE):
+        texts = titles.texts(np.arange(first, min(first + _TITLES_AT_ONCE, len(titles))))
+        tokens = as_sets(router.batcher.tokens([Thread(title=text) for text in texts]))
+        sizes.append(np.count_nonzero(tokens > UNKNOWN, axis=1))
+        terms.append(tokens[tokens > UNKNOWN] << TERM_SHIFT)
+    return starts_of(np.concatenate(sizes)), np.concatenate(terms)

@@ -34,6 +34,7 @@ class Rules:
             for topic in person.topics
             if (phrase := _phrase(tokenise(topic))).strip() and (number := roster.number_of(user)) is not None
         ]
+        self.lists_people = bool(self._topics)
         self._identities = {number: roster.identity(roster.ids[number]) for number, _, _ in self._topics}
         # A group whose only member was erased is empty, not misspelt.
         groups = {group for person in people.values() for group in person.groups}

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import repeat
 
 import numpy as np
 
@@ -11,10 +10,10 @@ from cqa_runtime.backends.base import Adjustments
 from cqa_runtime.posts.threads import Thread
 from cqa_runtime.routing.names import Meaning, UserNames
 from cqa_runtime.routing.state import keys
+from cqa_runtime.routing.tokens import QuestionTokens
 from cqa_runtime.store.model import ExpertModel, RouterModel, RouterState
 from cqa_runtime.support.columns import ABSENT, runs, starts_of
 from cqa_runtime.support.errors import CqaError
-from cqa_runtime.text.tokeniser import question_words
 from cqa_runtime.text.vocabulary import UNKNOWN, Vocabulary
 
 # A question is flagged when the terms that someone has answered carry less than this share of its weight.
@@ -45,10 +44,11 @@ class Batch:
 
 
 class Batcher:
-    def __init__(self, model: ExpertModel) -> None:
+    def __init__(self, model: ExpertModel, compiled: bool = False) -> None:
         self._model, self.names = model, UserNames(model)
         self._limit: int = model.manifest.settings["max_tokens"]
         self._vocabulary = Vocabulary(model.vocabulary)
+        self._tokens = QuestionTokens(self._vocabulary, self._limit, compiled)
         self._state: RouterState | None = None
         if isinstance(model, RouterModel):
             if model.state is None:
@@ -62,9 +62,8 @@ class Batcher:
         return self.names.rows
 
     def tokens(self, questions: Sequence[Thread]) -> np.ndarray:
-        split = keys.question_terms if self._state else question_words
-        tokens = self._vocabulary.matrix(map(split, questions, repeat(self._limit)))
-        return keys.as_sets(tokens) if self._state else tokens
+        words = self._tokens.words(questions)
+        return keys.as_sets(np.concatenate([words, self._tokens.tags(questions)], axis=1)) if self._state else words
 
     def batch(self, questions: Sequence[Thread]) -> Batch:
         """People may be named in any spelling. An ambiguous asker leaves out everyone it may be."""

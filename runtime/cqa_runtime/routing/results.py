@@ -1,8 +1,22 @@
 """What scoring returns. Fields that do not apply are left out of the JSON."""
 
 from datetime import datetime
+from typing import NamedTuple
 
+import numpy as np
 from msgspec import Struct
+
+SCORE_DECIMALS = 9  # Enough to tell apart any two float32 scores that are not near zero.
+
+
+class ExpertColumns(NamedTuple):
+    """The results of a batch as arrays, which are [question, place] unless they say otherwise."""
+
+    ids: list[str]  # [question]
+    users: np.ndarray  # Rows of the user matrix, best first. Spare places hold -1.
+    scores: np.ndarray
+    confidence: np.ndarray | None
+    no_record: np.ndarray  # [question]
 
 
 class SimilarQuestion(Struct, omit_defaults=True, gc=False):

@@ -10,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 from msgspec import structs
 
+from cqa_runtime.posts.merging import deleted_answer
 from cqa_runtime.posts.people import Identity, address_id, folded, own_id
 from cqa_runtime.posts.threads import Answer, Thread
 from cqa_runtime.store.history import History
@@ -101,7 +102,7 @@ class Forgotten:
         """A marker keeps their answer from returning without an owner, once the site has deleted the account."""
         if not self.covers(answer.user, answer.user_handle):
             return answer
-        return Answer(id=answer.id, user=None, deleted=True) if answer.id else None
+        return deleted_answer(answer) if answer.id else None
 
     def _rows_kept(self, users: Iterable[str]) -> list[int]:
         return [row for row, user in enumerate(users) if user not in self]

@@ -10,11 +10,12 @@ from functools import cached_property
 from itertools import islice
 
 import numpy as np
+from msgspec import structs
 
 from cqa_runtime.posts.merging import merge_thread, without_deleted
 from cqa_runtime.posts.people import Identity, People
 from cqa_runtime.posts.threads import Thread, asked_at, thread_key
-from cqa_runtime.store.markers import marker_of, without_removed_text
+from cqa_runtime.store.markers import marker_of, without_erased_text
 from cqa_runtime.store.tables import (
     NO_TIME,
     AnswerTable,
@@ -158,10 +159,9 @@ class History:
                 thread = merge_thread(old, change)
             except ValueError as error:
                 raise CqaError(f"thread {change.id} conflicts with the model's history: {error}") from None
-            thread = without_removed_text(scrub(thread) if scrub else thread)
             if old is not None:
-                thread.id = old.id
-            threads.append(thread)
+                thread = structs.replace(thread, id=old.id, erased=old.erased or thread.erased)
+            threads.append(without_erased_text(scrub(thread) if scrub else thread))
         new_rows = len(self.threads) + np.cumsum(~is_known) - 1
         return self._written(np.where(is_known, rows, new_rows), threads)
 

@@ -2,9 +2,8 @@
 
 from typing import TypeVar
 
-from msgspec import structs
-
-from cqa_runtime.posts.threads import Answer, Thread
+from cqa_runtime.posts.merging import deleted_answer
+from cqa_runtime.posts.threads import Thread
 from cqa_runtime.store.tables import StoredThread, likenesses
 
 T = TypeVar("T", bound=Thread)
@@ -27,30 +26,16 @@ def as_erased(thread: Thread) -> StoredThread:
     )
 
 
-def without_removed_text(thread: T) -> T | StoredThread:
-    if thread.deleted:
-        return StoredThread(id=thread.id, deleted=True, erased=is_erased(thread), answers=_answer_markers(thread))
-    kept = as_erased(thread) if is_erased(thread) else thread
-    if not any(answer.deleted for answer in kept.answers):
-        return kept
-    return structs.replace(kept, answers=[_marker(a) if a.deleted else a for a in kept.answers])
+def without_erased_text(thread: T) -> T | StoredThread:
+    return as_erased(thread) if is_erased(thread) else thread
 
 
 def marker_of(key: str, thread: Thread) -> StoredThread | None:
     """A record that makes the same removals in another history. None if nothing was removed from this thread."""
-    answers = _answer_markers(thread)
+    answers = [deleted_answer(answer) for answer in thread.answers if answer.deleted]
     if not (thread.deleted or is_erased(thread) or answers):
         return None
     marker = StoredThread(id=key, deleted=thread.deleted or None, answers=answers)
     if isinstance(thread, StoredThread) and thread.erased:
         marker.erased, marker.likeness = True, thread.likeness
     return marker
-
-
-def _answer_markers(thread: Thread) -> list[Answer]:
-    return [_marker(answer) for answer in thread.answers if answer.deleted]
-
-
-def _marker(answer: Answer) -> Answer:
-    """An export with no answer ids knows it by its user and date."""
-    return Answer(id=answer.id, user=answer.user, created=answer.created, deleted=True)

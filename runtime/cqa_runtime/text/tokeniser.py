@@ -59,11 +59,13 @@ def tokenise(text: str, limit: int | None = None) -> list[str]:
     return _split(text)[:limit]
 
 
-def question_words(thread: Thread, limit: int | None = None) -> list[str]:
+def question_text(thread: Thread) -> str:
     """A title is plain text, in which `<div>` is a word; a body may hold markup."""
-    if not thread.body:
-        return tokenise(thread.title or "", limit)
-    return tokenise(f"{thread.title or ''}\n{strip_markup(thread.body)}", limit)
+    return f"{thread.title or ''}\n{strip_markup(thread.body)}" if thread.body else thread.title or ""
+
+
+def question_words(thread: Thread, limit: int | None = None) -> list[str]:
+    return tokenise(question_text(thread), limit)
 
 
 def answer_words(text: str | None, limit: int | None = None) -> list[str]:

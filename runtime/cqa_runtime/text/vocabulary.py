@@ -29,11 +29,19 @@ class Vocabulary:
 
     def matrix(self, texts: Iterable[Sequence[str]]) -> np.ndarray:
         """One row of token ids per text, padded with zeros to the longest (at least one column)."""
+        return padded_rows(*self.flat(texts))
+
+    def flat(self, texts: Iterable[Sequence[str]]) -> tuple[np.ndarray, np.ndarray]:
+        """The token ids of all texts, one after another, and how many each text has."""
         ids: list[int] = []
         lengths, row_of, unknown = [], self.rows.get, repeat(UNKNOWN)
         for words in texts:
             ids += map(row_of, words, unknown)
             lengths.append(len(words))
-        tokens = np.zeros((len(lengths), max(lengths, default=0) or 1), np.int32)
-        tokens[np.arange(tokens.shape[1]) < np.array(lengths)[:, None]] = np.fromiter(ids, np.int32, len(ids))
-        return tokens
+        return np.fromiter(ids, np.int32, len(ids)), np.array(lengths, np.int64)
+
+
+def padded_rows(ids: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    tokens = np.zeros((len(lengths), lengths.max(initial=1)), np.int32)
+    tokens[np.arange(tokens.shape[1]) < lengths[:, None]] = ids
+    return tokens
