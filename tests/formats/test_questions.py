@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from cqa_runtime import CqaError
 from cqa_runtime.formats import json_values, limits
 from cqa_runtime.formats.dates import DateReader
-from cqa_runtime.formats.questions import numbered_questions
 from cqa_runtime.formats.text import ReadOptions
 
 EXPECTED = [
@@ -39,17 +38,6 @@ FORMS = {
     "semicolons.csv": "sep=;\nID; Title ;Tags;Asker;Created At\n17.0;Crème, flat?;rye, oat;5;01.03.2024 09:30\n18;Two;;NA;25.03.2024\n",
     "tabs.tsv": "Id\tQuestion\tTags\tAsker\tDate\n17\tCrème, flat?\t|rye|oat|\t5\t3/1/2024 9:30 AM\n18\tTwo\t\t\t3/25/2024\n",
 }
-
-
-@pytest.fixture(scope="module")
-def read(tmp_path_factory):
-    place = tmp_path_factory.mktemp("questions")
-
-    def questions(name, content, **reading):
-        (place / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return [question for _, question in numbered_questions(place / name, ReadOptions(**reading))]
-
-    return questions
 
 
 @pytest.mark.parametrize("name", FORMS)

@@ -32,7 +32,8 @@ MinConfidence = Annotated[
 ]
 PeopleFile = Annotated[Path | None, typer.Option(help="Opt-outs, absences, groups, caps and added experts.")]
 DailyCap = Annotated[int | None, typer.Option(min=0, help="Most questions per person per UTC day.")]
-LedgerFile = Annotated[Path, typer.Option(help="Where daily caps are counted.")]
+WeeklyCap = Annotated[int | None, typer.Option(min=0, help="Most questions per person in any seven days running.")]
+LedgerFile = Annotated[Path, typer.Option(help="Where daily and weekly caps are counted.")]
 
 
 def optional_date(text: str | None) -> datetime | None:

@@ -21,7 +21,7 @@ def ranks(*spellings: str) -> Ranks:
     return tuple(frozenset(map(column_name, rank.split(","))) for rank in spellings)
 
 
-def _person(*roles: str) -> Ranks:
+def person_columns(*roles: str) -> Ranks:
     """A role's column may hold an id, a handle or an address, and a table often has several of them."""
     endings = ("", " id", " user id", " login", " username", " handle", " email", " email address")
     return ranks(*(",".join(role + ending for role in rank.split(",")) for rank in roles for ending in endings))
@@ -39,7 +39,7 @@ QUESTION_FIELDS: Fields = {
     "body": ranks("body", "question body, question text", "description, ticket description", "question", "details"),
     "tags": ranks("tags, tag, labels, label"),
     "category": ranks("category", "channel", "category name, channel name"),
-    "asker": _person(
+    "asker": person_columns(
         "asker",
         "asked by, question author, owner user id",
         "requester, requestor, requested by, reporter, reported by, caller",
@@ -56,30 +56,31 @@ QUESTION_FIELDS: Fields = {
     "url": ranks("url", "html url, web url, permalink", "link"),
 }
 
-# Whoever answered or resolved it. A bare "user" is not here: beside one of these columns, it is the asker.
-_ANSWERER = _person(
-    "answerer, answered by, answer author",
-    "resolved by, solved by, resolver",
-    "assignee, assignees, assigned to",
-    "agent",
-    "expert",
-)
-
+# A bare "user" is in neither table: it is the answerer if no column here is, and otherwise the asker.
 ANSWER_FIELDS: Fields = {
-    "user": _ANSWERER,
+    "user": person_columns(
+        "answerer, answered by, answer author, reply author, comment author, replied by", "agent", "expert"
+    ),
+    "resolver": person_columns("resolved by, solved by, fixed by, resolver"),
+    "assignee": person_columns(
+        "assignee, assignees, assigned to, assigned, ticket owner, case owner, handled by", "closed by"
+    ),
     "name": ranks("answerer name", "assignee name, agent name", "user name, display name"),
     "answer": ranks("answer, answer text, answer body", "reply", "resolution", "text"),
     "answer_id": ranks("answer id, reply id"),
     "answered": ranks(
-        "answered, answered at, answer date", "resolved, resolved at, resolution date, solved at", "closed at"
+        "answered, answered at, answer date",
+        "resolved, resolved at, resolved on, resolved date, date resolved, resolution date, solved, solved at",
+        "closed, closed at, closed on, closed date, date closed",
     ),
     "votes": ranks("answer score, answer votes", "votes, score, likes"),
     "accepted": ranks("accepted, is accepted", "solution"),
 }
 
+_ANSWERER = ANSWER_FIELDS["resolver"] + ANSWER_FIELDS["assignee"] + ANSWER_FIELDS["user"]
 _ROUTING_EXTRAS: Fields = {
     "body": ranks("text", "content, message"),
-    "asker": _person("user"),
+    "asker": person_columns("user"),
     "expert": _ANSWERER,
     "candidates": ranks("candidates, candidate"),
     "exclude": ranks("exclude, excluded, excludes, exclude users, do not ask"),
@@ -95,7 +96,9 @@ ROUTING_FIELDS: Fields = {
 
 # The people file uses every column that fits, whatever its rank, so that no rule is dropped.
 PERSON_FIELDS: Fields = {
-    "user": _person("user, person, member, account") + ranks("id", "login, handle", "email, email address") + _ANSWERER,
+    "user": person_columns("user, person, member, account")
+    + ranks("id", "login, handle", "email, email address")
+    + person_columns("expert, agent, assignee, answerer"),
     "name": ranks("name, display name, full name"),
     "opt_out": ranks(
         "opt out, opted out, opts out, do not ask, don't ask, never ask, do not contact, do not disturb",

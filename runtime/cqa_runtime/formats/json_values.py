@@ -12,7 +12,15 @@ from cqa_runtime.support.files import PathLike
 
 _SEPARATORS = re.compile(r"[\s,\ufeff]*")
 _READ_AHEAD = 1 << 16
-_decode = json.JSONDecoder().raw_decode
+_DECODER = json.JSONDecoder()
+
+
+def parse_json(content: bytes) -> Any:
+    """One value, read as leniently as a file is: with a byte order mark, or half an emoji. Raises ValueError."""
+    try:
+        return json.loads(content)
+    except RecursionError:
+        raise ValueError(TOO_DEEP) from None
 
 
 def read_json_values(path: PathLike, reading: ReadOptions) -> Iterator[tuple[int, Any]]:
@@ -20,9 +28,10 @@ def read_json_values(path: PathLike, reading: ReadOptions) -> Iterator[tuple[int
         yield from json_values(lines_of(text, str(path), long_array=True), str(path))
 
 
-def json_values(lines: Lines, source: str) -> Iterator[tuple[int, Any]]:
+def json_values(lines: Lines, source: str, decoder: json.JSONDecoder = _DECODER) -> Iterator[tuple[int, Any]]:
     """Each value with the line it starts on. An array at the top yields its items."""
-    text, position, line, in_array = "", 0, 1, False
+    line, text = next(lines, (1, ""))
+    position, in_array = 0, False
 
     def read_more() -> bool:
         nonlocal text, position
@@ -43,7 +52,7 @@ def json_values(lines: Lines, source: str) -> Iterator[tuple[int, Any]]:
             in_array, end = not in_array, position + 1
         elif end == position:
             try:
-                value, end = _decode(text, position)
+                value, end = decoder.raw_decode(text, position)
             except RecursionError:
                 raise InputError(source, line, TOO_DEEP) from None
             except json.JSONDecodeError as error:

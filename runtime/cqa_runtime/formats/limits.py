@@ -4,6 +4,7 @@ from cqa_runtime.support.errors import CqaError
 
 LINE_CHARACTERS = 16_000_000  # Also one table cell, or one XML row.
 JSON_VALUE_CHARACTERS = 256_000_000
+TABLE_COLUMNS = 16_384  # As in Excel.
 XML_DEPTH = 100
 _FREE_UNPACKED_BYTES = 64_000_000
 _UNPACKED_RATIO = 500

@@ -1,61 +1,43 @@
-"""CSV and its relatives, as spreadsheets save them."""
+"""The rows of a table: CSV and its relatives as spreadsheets save them, or Parquet."""
 
 import csv
-from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+import json
+import re
+from collections.abc import Collection, Iterator, Mapping
+from datetime import date
 
+from cqa_runtime.formats import parquet
 from cqa_runtime.formats.fields import column_name
+from cqa_runtime.formats.headers import HEADER_SEARCH_LINES, QUESTION_MARKS, Header, Recognised, find_header
 from cqa_runtime.formats.limits import LINE_CHARACTERS
-from cqa_runtime.formats.text import Lines, ReadOptions, numbered_lines, peek
+from cqa_runtime.formats.text import Lines, ReadOptions, is_parquet_file, numbered_lines, open_bytes, peek
+from cqa_runtime.formats.values import plain, to_text
 from cqa_runtime.support.errors import InputError
 from cqa_runtime.support.files import PathLike
 
 Rows = Iterator[tuple[int, dict[str, str]]]
 Cells = Iterator[tuple[int, list[str]]]
 
-HEADER_SEARCH_LINES = 20
-_FOOTERS = {"total", "totals", "grand total", "```"}
-_DELIMITERS = ",;\t|"
-_NO_VALUE = {"", "NA", "N/A", "n/a", "#N/A", "NULL", "null", "NaN", "nan", "None", "\\N", "-"}
+_TOTALS = {"total", "totals", "grand total"}
+_FIGURE = re.compile(r"-?[\d.,\s]*")
+_RULE = re.compile(r":?-{3,}:?")
+_NO_VALUE = {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaT", "NULL", "null", "NaN", "nan", "None", "\\N", "-"}
 
 
-@dataclass(frozen=True)
-class Header:
-    line: str
-    delimiter: str
-    spellings: list[str]  # As written, for messages.
-    names: list[str]
+def open_table(path: PathLike, recognised: Recognised, reading: ReadOptions) -> tuple[Header | None, Rows]:
+    """As open_cells, with each row's filled cells by name. Of two columns with one name, the last filled counts."""
+    header, rows = open_cells(path, recognised, reading)
+    names = header.names if header else []
+    return header, ((line, {n: cell for n, cell in zip(names, cells, strict=True) if cell}) for line, cells in rows)
 
 
-def find_header(head: list[str], recognised: Callable[[Collection[str]], object]) -> Header | None:
-    """The widest line near the top whose column names are `recognised`. Titles may stand above it."""
-    found = []
-    for line in head:
-        for delimiter in _DELIMITERS:
-            if len(line) < csv.field_size_limit():
-                spellings = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter))]
-                names = list(map(column_name, spellings))
-                if recognised(names):
-                    found.append(Header(line, delimiter, spellings, names))
-        if any(len(list(filter(None, header.names))) > 1 for header in found):
-            break
-    return max(found, key=lambda header: len(list(filter(None, header.names))), default=None)
-
-
-def open_table(
-    path: PathLike, recognised: Callable[[Collection[str]], object], reading: ReadOptions
-) -> tuple[Header | None, Rows]:
+def open_cells(path: PathLike, recognised: Recognised, reading: ReadOptions) -> tuple[Header | None, Cells]:
+    """The header, if its names are `recognised`, and the rows below it."""
+    if is_parquet_file(path):
+        return _parquet_cells(path, recognised)
     head, lines = peek(numbered_lines(path, reading), HEADER_SEARCH_LINES)
     header = find_header(head, recognised)
-    return header, table_rows(header, lines, str(path)) if header else iter(())
-
-
-def open_cells(
-    path: PathLike, recognised: Callable[[Collection[str]], object], reading: ReadOptions
-) -> tuple[Header | None, Cells]:
-    head, lines = peek(numbered_lines(path, reading), HEADER_SEARCH_LINES)
-    header = find_header(head, recognised)
-    return header, table_cells(header, lines, str(path)) if header else iter(())
+    return header, without_totals(table_cells(header, lines, str(path))) if header else iter(())
 
 
 def roles_of(names: Collection[str], aliases: Mapping[str, tuple[str, ...]]) -> dict[str, str]:
@@ -64,43 +46,39 @@ def roles_of(names: Collection[str], aliases: Mapping[str, tuple[str, ...]]) -> 
     return {role: name for role, name in found.items() if name}
 
 
-def table_rows(header: Header, lines: Lines, source: str) -> Rows:
-    """The filled cells of each row, with its first line. Of two columns with one name, the first counts."""
-    columns = {name: header.names.index(name) for name in header.names if name}
-    for number, cells in table_cells(header, lines, source):
-        yield number, {name: cells[at] for name, at in columns.items() if cells[at]}
-
-
 def table_cells(header: Header, lines: Lines, source: str) -> Cells:
     """Each row's first line, and a cell for every column of the header."""
-    top = next(number for number, line in lines if line == header.line)
-    width = len(header.names)
+    top = _skip_titles(header, lines, source)
+    names = header.names
+    width = len(names)
     csv.field_size_limit(LINE_CHARACTERS)
     # A lone column needs no quotes around its commas.
     delimiter = header.delimiter if width > 1 else "\0"
     reader = csv.reader((line for _, line in lines), delimiter=delimiter, strict=True, skipinitialspace=True)
-    while True:
-        number = top + reader.line_num + 1
-        try:
-            cells = [cell.strip() for cell in next(reader)]
-        except StopIteration:
-            return
-        except csv.Error as error:
-            raise InputError(source, number, f"bad CSV ({error}); check the quotes in this row") from None
-        if any(cells[width:]):
-            cause = f"{len(cells)} cells under {width} column names; quote text that holds {header.delimiter!r}"
-            raise InputError(source, number, cause)
-        if any(cells) and not _is_furniture(cells, header.names):
-            yield number, cells[:width] + [""] * (width - len(cells))
+    number = top + 1
+    try:
+        for row in reader:
+            if row and any(cells := list(map(str.strip, row))):
+                if any(cells[width:]):
+                    cause = f"{len(cells)} cells under {width} column names; quote text that holds {delimiter!r}"
+                    raise InputError(source, number, cause)
+                if not _is_furniture(cells, names):
+                    yield number, cells[:width] + [""] * (width - len(cells))
+            number = top + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(source, number, f"bad CSV ({error}); check the quotes in this row") from None
 
 
-def _is_furniture(cells: list[str], names: list[str]) -> bool:
-    """A repeated header, a row of totals, or the fence around a table pasted from a chat."""
-    if cells[0].casefold() in _FOOTERS:
-        return len(names) > 1 and not any(map(str.isalpha, "".join(cells[1:])))
-    return len(cells) == len(names) and all(
-        name == column_name(cell[:80]) for name, cell in zip(names, cells, strict=True)
-    )
+def without_totals(rows: Cells) -> Cells:
+    """Leaves out a last row that has "Total" and nothing else but figures."""
+    held = None
+    for row in rows:
+        if held:
+            yield held
+        _, (label, *others) = row
+        held = row if label.casefold() in _TOTALS and others and all(map(_FIGURE.fullmatch, others)) else None
+        if not held:
+            yield row
 
 
 def cell_value(cell: str | None) -> str | None:
@@ -113,3 +91,53 @@ def cell_value(cell: str | None) -> str | None:
 def as_text_cell(text: str) -> str:
     """Keep a spreadsheet from running the cell as a formula."""
     return f"'{text}" if text.lstrip()[:1] in ("=", "+", "-", "@") or text[:1] in ("\t", "\r") else text
+
+
+def _skip_titles(header: Header, lines: Lines, source: str) -> int:
+    """Reads up to the header, and returns its line. Sorting a sheet can leave rows above it, which are no titles."""
+    suspect = None
+    for number, line in lines:
+        if line == header.line:
+            break
+        filled = [cell for cells in header.split([line]) for cell in cells if cell]
+        if any(cell.endswith(QUESTION_MARKS) for cell in filled) or len(filled) >= max(header.width, 3):
+            suspect = suspect or number
+    if suspect:
+        cause = f"this could be a title or a row, as the column names are on line {number}; delete it or move it down"
+        raise InputError(source, suspect, cause)
+    return number
+
+
+def _is_furniture(cells: list[str], names: list[str]) -> bool:
+    """A repeated header, or the fence and the rule of a table pasted from Markdown."""
+    if cells == ["```"]:
+        return True
+    if len(cells) != len(names) or len(names) == 1:
+        return False
+    if cells[1].startswith(("---", ":---")):
+        return all(_RULE.fullmatch(cell) for cell in cells if cell)
+    return all(name == column_name(cell[: 2 * len(name) + 8]) for name, cell in zip(names, cells, strict=True))
+
+
+def _parquet_cells(path: PathLike, recognised: Recognised) -> tuple[Header | None, Cells]:
+    def rows() -> Cells:
+        with open_bytes(path) as stream:
+            _, values = parquet.read_rows(stream, str(path))
+            for number, row in enumerate(values, 1):
+                if any(cells := list(map(_as_cell, row))):
+                    yield number, cells
+
+    with open_bytes(path) as stream:
+        spellings, _ = parquet.read_rows(stream, str(path))
+    header = Header("", ",", spellings)
+    return (header, rows()) if recognised(header.names) else (None, iter(()))
+
+
+def _as_cell(value: object) -> str:
+    """What a CSV would hold."""
+    value = plain(value)
+    if isinstance(value, date):
+        return value.isoformat()
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str) if value else ""
+    return "" if value is None else str(to_text(value)).strip()

@@ -4,15 +4,17 @@ import codecs
 import gzip
 import io
 import json
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
+from itertools import chain, dropwhile
 from pathlib import Path
 from typing import IO, Any, Literal
 
+from cqa_runtime.formats import parquet
 from cqa_runtime.formats.limits import LINE_CHARACTERS, check_unpacked
 from cqa_runtime.support.errors import CqaError, InputError
 from cqa_runtime.support.files import STDIO, PathLike, piped_bytes
@@ -30,6 +32,19 @@ class ReadOptions:
 
 
 DEFAULT_READING = ReadOptions()
+
+_BLANKS_KEPT = 10_000
+_OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+_ZIP = b"PK\x03\x04"
+_FIRST_ZIP_NAME = 30
+_WORKBOOK_MEMBER = re.compile(rb"\[Content_Types]\.xml|_rels/|docProps/|xl/|mimetype|Index/")
+
+
+class _Borrowed(io.TextIOWrapper):
+    """Leaves the bytes open for their owner to close, as they may be stdin."""
+
+    def close(self) -> None:
+        pass
 
 
 class _Counted(io.RawIOBase):
@@ -69,9 +84,10 @@ def extension(path: PathLike) -> str:
 def encoding_of(head: bytes, reading: ReadOptions) -> str:
     """UTF-8, or what a byte order mark says, unless the user named another."""
     try:
-        return codecs.lookup(reading.encoding or json.detect_encoding(head[:4])).name
+        name = codecs.lookup(reading.encoding or json.detect_encoding(head[:4])).name
     except LookupError as error:
         raise CqaError(str(error)) from None
+    return "utf-8-sig" if name == "utf-8" and head.startswith(codecs.BOM_UTF8) else name
 
 
 def undecodable(source: object, line: int, error: UnicodeDecodeError) -> InputError:
@@ -87,14 +103,31 @@ def open_bytes(path: PathLike) -> Iterator[io.BufferedReader]:
         yield io.BufferedReader(_Unpacked(source_name(path), raw)) if raw.peek(2)[:2] == b"\x1f\x8b" else raw
 
 
-@contextmanager
-def open_text(path: PathLike, reading: ReadOptions = DEFAULT_READING) -> Iterator[io.TextIOWrapper]:
+def is_parquet_file(path: PathLike) -> bool:
+    if not Path(path).is_file():
+        return False
     with open_bytes(path) as stream:
-        text = io.TextIOWrapper(stream, encoding_of(stream.peek(4), reading))
-        try:
-            yield text
-        finally:
-            text.detach()  # Or it would close stdin.
+        return parquet.is_parquet(stream)
+
+
+def refuse_workbook(source: object, head: bytes) -> None:
+    """Stop if these first bytes of a file are those of an Excel, OpenDocument or Numbers workbook."""
+    if head.startswith(_OLD_EXCEL) or (head.startswith(_ZIP) and _WORKBOOK_MEMBER.match(head, _FIRST_ZIP_NAME)):
+        raise CqaError(f"{source} is a workbook or another office file, which cqa cannot read; save it as CSV (UTF-8)")
+
+
+def as_text(stream: io.BufferedReader, source: str, reading: ReadOptions = DEFAULT_READING) -> IO[str]:
+    head = stream.peek(64)
+    refuse_workbook(source, head)
+    if head.startswith(_ZIP):
+        raise CqaError(f"{source} is a zip archive; unpack it, or if it is a workbook, save it as CSV (UTF-8)")
+    return _Borrowed(stream, encoding_of(head, reading))
+
+
+@contextmanager
+def open_text(path: PathLike, reading: ReadOptions = DEFAULT_READING) -> Iterator[IO[str]]:
+    with open_bytes(path) as stream:
+        yield as_text(stream, source_name(path), reading)
 
 
 def numbered_lines(path: PathLike, reading: ReadOptions = DEFAULT_READING) -> Lines:
@@ -116,12 +149,14 @@ def lines_of(text: IO[str], source: str, long_array: bool = False) -> Lines:
 
 
 def peek(lines: Lines, count: int = 1) -> tuple[list[str], Lines]:
-    """The first lines that are not blank, and all the lines again."""
-    taken, head = [], []
-    for number, line in lines:
+    """The first lines that are not blank, and all the lines again from the first of those on."""
+    taken, head, blank_characters = [], [], 0
+    for number, line in dropwhile(lambda numbered: numbered[1].isspace(), lines):
         taken.append((number, line))
-        if not line.isspace():
+        if line.isspace():
+            blank_characters += len(line)
+        else:
             head.append(line)
-            if len(head) == count:
-                break
+        if len(head) == count or blank_characters > _BLANKS_KEPT:
+            break
     return head, chain(taken, lines)

@@ -1,16 +1,19 @@
-"""Reads threads files: JSON Lines, or the same objects in an array."""
+"""Reads threads files: JSON Lines, or the same objects in an array or in Parquet."""
 
+import io
 import json
 from collections.abc import Iterable, Iterator, MutableMapping
 from typing import Any
 
 import msgspec
 
+from cqa_runtime.formats import parquet
 from cqa_runtime.formats.dates import DateReader
 from cqa_runtime.formats.json_values import json_values
 from cqa_runtime.formats.limits import TOO_DEEP
-from cqa_runtime.formats.records import NO_TEXT, to_thread
-from cqa_runtime.formats.text import Lines, lines_of, open_text, peek, source_name
+from cqa_runtime.formats.records import NO_TEXT, Kind, to_thread
+from cqa_runtime.formats.text import Lines, as_text, lines_of, open_bytes, peek, source_name
+from cqa_runtime.formats.values import to_text
 from cqa_runtime.posts.merging import merge_thread
 from cqa_runtime.posts.threads import Thread, thread_key
 from cqa_runtime.support.errors import InputError
@@ -18,14 +21,21 @@ from cqa_runtime.support.files import PathLike
 
 Numbered = Iterator[tuple[int, Thread]]
 
+_NOT_YET_JSON = b"\xef\xbb\xbf\xff\xfe\0 "  # Byte order marks, the zeros of UTF-16, and spaces.
 _decode_clean = msgspec.json.Decoder(Thread).decode
 
 
 def numbered_threads(path: PathLike) -> Numbered:
     """Each thread of a threads file, with its line number."""
-    with open_text(path) as text:
-        head, lines = peek(lines_of(text, source_name(path), opens_array(text)))
-        yield from json_threads(head, lines, source_name(path), DateReader(path))
+    source, dates = source_name(path), DateReader(path)
+    with open_bytes(path) as stream:
+        if parquet.is_parquet(stream):
+            columns, rows = parquet.read_rows(stream, source)
+            records = (dict(zip(columns, row, strict=True)) for row in rows)
+            yield from _loose_threads(enumerate(records, 1), source, dates, "thread")
+        else:
+            head, lines = peek(lines_of(as_text(stream, source), source, opens_array(stream)))
+            yield from json_threads(head, lines, source, dates, "thread")
 
 
 def read_threads(paths: Iterable[PathLike]) -> Iterator[Thread]:
@@ -53,20 +63,30 @@ def read_merged(
     return threads
 
 
-def opens_array(text: Any) -> bool:
+def opens_array(stream: io.BufferedReader) -> bool:
     """A whole array is often saved as one line, to which the limit on lines should not apply."""
-    return bool(text.buffer.peek(16)[:16].translate(None, b"\xef\xbb\xbf\xff\xfe\0 ").startswith(b"[{"))
+    return stream.peek(16)[:16].translate(None, _NOT_YET_JSON).startswith(b"[{")
 
 
-def json_threads(head: list[str], lines: Lines, source: str, dates: DateReader) -> Numbered:
+def json_threads(head: list[str], lines: Lines, source: str, dates: DateReader, kind: Kind) -> Numbered:
+    """`head` holds the first line that is not blank, which tells JSON Lines from JSON that spans lines."""
     first = head[0].strip() if head else ""
-    if first == "{" or first.startswith("["):
-        for number, value in json_values(lines, source):
-            try:
-                yield number, Thread(title=value) if isinstance(value, str) else to_thread(value, dates)
-            except ValueError as error:
-                raise InputError(source, number, error) from None
-        return
+    if first.startswith("[") or (first.startswith("{") and first.endswith(("{", ",", "["))):
+        return _loose_threads(json_values(lines, source), source, dates, kind)
+    return _thread_per_line(lines, source, dates, kind)
+
+
+def _loose_threads(values: Iterable[tuple[int, Any]], source: str, dates: DateReader, kind: Kind) -> Numbered:
+    for number, value in values:
+        try:
+            yield number, Thread(title=to_text(value)) if isinstance(value, str) else to_thread(value, dates, kind)
+        except ValueError as error:
+            raise InputError(source, number, error) from None
+        except RecursionError:
+            raise InputError(source, number, TOO_DEEP) from None
+
+
+def _thread_per_line(lines: Lines, source: str, dates: DateReader, kind: Kind) -> Numbered:
     for number, line in lines:
         if line.isspace():
             continue
@@ -74,7 +94,7 @@ def json_threads(head: list[str], lines: Lines, source: str, dates: DateReader) 
             try:
                 yield number, _decode_clean(line)
             except (ValueError, OverflowError):
-                yield number, to_thread(json.loads(line.lstrip("\ufeff")), dates)
+                yield number, to_thread(json.loads(line.lstrip("\ufeff")), dates, kind)
         except json.JSONDecodeError as error:
             raise InputError(source, number, f"bad JSON at column {error.pos + 1}: {error.msg}") from None
         except ValueError as error:
