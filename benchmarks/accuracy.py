@@ -1,103 +1,161 @@
-"""The back-test on the three communities, with what training and a day's update cost; or an ablation on dev."""
+"""The router's accuracy on real communities. With no mode, it runs the whole back-test and prints every table."""
 
 import json
+import math
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from typing import get_args
 
-from benchmarks.common import COMMUNITIES, arguments, command, hardware, print_table, remembered, run
-from benchmarks.workloads import write_lines
-
-
-def back_tests(data, work):
-    reports, costs = {}, []
-    for name in COMMUNITIES:
-        threads, place = data / f"{name}.jsonl.gz", work / name
-        tested = run(command("cqa-eval"), threads, "--report", place / "report.json", "--html", place / "report.html")
-        reports[name] = json.loads((place / "report.json").read_text())
-        day = reports[name]["test_from"][:10]
-        trained = run(command("cqa-train"), threads, "--until", day, "--out", place / "run")
-        exported = run(command("cqa-export"), place / "run", "--out", place / "model", "--force")
-        updated = run(
-            command("cqa-update"),
-            _threads_of(day, threads, place),
-            "--model",
-            place / "model",
-            "--until",
-            f"{day}T23:59:59",
-        )
-        costs.append(
-            [
-                name,
-                *(f"{step.seconds:.1f} s, {step.megabytes:,.0f} MB" for step in (trained, exported, updated, tested)),
-            ]
-        )
-
-    def row(label, cell):
-        return [label, *map(cell, reports.values())]
-
-    def measures(method, report):
-        return "{mrr:.3f} / {top1:.3f} / {hit10:.3f}".format(
-            **report["methods"].get(method, report["frozen"]["router"])
-        )
-
-    def lead(report):
-        gap = report["methods"]["router"]["difference"]["mrr"]
-        return "{:+.3f} ({:+.3f} to {:+.3f})".format(gap["mean"], *gap["interval"])
-
-    rows = [row("questions (left out)", lambda report: "{questions:,} ({left_out:,})".format(**report))]
-    rows += [row(method, partial(measures, method)) for method in (*reports["physics"]["methods"], "router, frozen")]
-    print_table(
-        "Test MRR / Top-1 / Hit@10", ["", *reports], [*rows, row("router's MRR less the best baseline's", lead)]
-    )
-    calibration = "{error:.3f} ({error_if_perfect:.3f}); {brier:.4f} ({brier_of_constant:.4f})"
-    rows = [
-        row(part, lambda report, part=part: calibration.format(**report["calibration"][part]))
-        for part in ("rank1", "top10")
-    ]
-    print_table("Calibration error (from chance alone); Brier score (of a constant per rank)", ["", *reports], rows)
-    load = "{top1:.3f}; {busiest_three_share:.0%}"
-    caps = enumerate(entry["daily_cap"] for entry in reports["physics"]["load"])
-    print_table(
-        "Top-1; share of the busiest three",
-        ["Daily cap", *reports],
-        [row(cap, lambda r, at=at: load.format(**r["load"][at])) for at, cap in caps],
-    )
-    print_table("Whole processes", ["", "Train", "Export", "A day's update", "Back-test"], costs)
+from benchmarks.accuracy_runs import COMMUNITIES, MODES, SMALL_SIZES, Trial
+from benchmarks.common import arguments, hardware, print_table
+from cqa_runtime.cli.options import name_value_pairs
+from cqa_runtime.support.files import write_json
+from cqa_train.evaluation.tables import FROZEN, PARTS, all_methods, lead_text
+from cqa_train.settings import read_settings
 
 
-def _threads_of(day, threads, place):
-    from cqa_runtime.formats.text import numbered_lines
+def show(title, results, cells, corner=""):
+    """A column per community. `cells` turns one community's result into {row label: text}."""
+    columns = [cells(result) for result in results.values()]
+    labels = dict.fromkeys(label for column in columns for label in column)
+    rows = [[label, *(column.get(label, "") for column in columns)] for label in labels]
+    print_table(title, [corner, *results], rows)
 
-    return write_lines(
-        place / "day.jsonl", (json.loads(line) for _, line in numbered_lines(threads) if f'"{day}T' in line)
-    )
+
+def comparison_cells(comparison, methods):
+    return {
+        "questions": f"{comparison['questions']:,}",
+        **{f"`{name}`": f"{result['mrr']:.3f}" for name, result in methods.items()},
+        "the router's lead (95% interval)": lead_text(methods["router"]["difference"]["mrr"]),
+    }
 
 
-def ablation(data, work):
-    from cqa_train.corpus import Corpus
-    from cqa_train.evaluation.protocol import split_by_time
-    from cqa_train.methods.router.settings import Signal
-    from cqa_train.training import fit_run
+def overall_cells(report):
+    router = report["methods"]["router"]
+    return comparison_cells(report, all_methods(report)) | {
+        "the router's Top-1": f"{router['top1']:.3f}",
+        "the router's Hit@10": f"{router['hit10']:.3f}",
+        "questions left out": f"{report['left_out']:,}",
+        "best answerer is only the first to reply": f"{report['first_reply_share']:.0%}",
+    }
 
-    def dev_mrr(corpus, signal):
-        return fit_run(corpus, "router", {"without": [signal] if signal else []}).manifest.training["dev_mrr"]
 
-    rows = {signal: [f"without {signal}" if signal else "everything"] for signal in (None, *get_args(Signal))}
-    for name in COMMUNITIES:
-        split = split_by_time(Corpus.read([data / f"{name}.jsonl.gz"]))
-        past = split.test.past()
-        corpus = Corpus(past.threads, past.date, len(split.dev.questions()))
-        for signal, row in rows.items():
-            row.append(f"{remembered(work / name / f'without-{signal}.json', partial(dev_mrr, corpus, signal)):.4f}")
-    print_table("Dev MRR, counting ranks past the shortlist as zero", ["", *COMMUNITIES], rows.values())
+def confidence_cells(report):
+    cells = {}
+    for places, result in report["calibration"].items():
+        cells[f"Brier score, {places} (of a constant)"] = "{brier:.4f} ({brier_of_constant:.4f})".format(**result)
+        cells[f"error, {places} (from chance alone)"] = "{error:.3f} ({error_if_perfect:.3f})".format(**result)
+    return cells
+
+
+def load_cells(report):
+    return {
+        load["daily_cap"] or "none": "{top1:.3f}; {busiest_three_share:.0%}".format(**load) for load in report["load"]
+    }
+
+
+def show_back_test(reports):
+    show(f"MRR; router{FROZEN} is never updated", reports, overall_cells)
+    for name, (title, _) in PARTS.items():
+        parts = {community: report["parts"][name] for community, report in reports.items() if name in report["parts"]}
+        show(f"{title}: MRR", parts, lambda part: comparison_cells(part, part["methods"]))
+    show("Confidence", reports, confidence_cells)
+    show("Top-1; share sent to the busiest three", reports, load_cells, "Daily cap")
+    show_off_topic({community: report["off_topic"] for community, report in reports.items()})
+    overall = geometric_mean(report["methods"]["router"]["mrr"] for report in reports.values())
+    print(f"\nThe router's geometric mean MRR: {overall:.4f}")
+
+
+def show_quick(results):
+    show("The router's MRR", results, lambda result: {label: f"{mrr:.4f}" for label, mrr in result["mrr"].items()})
+    show("Confidence", results, confidence_cells)
+    print(f"\nGeometric mean MRR: {geometric_mean(result['mrr']['router'] for result in results.values()):.4f}")
+
+
+def show_off_topic(results):
+    def cells(result):
+        return {kind: "{no_record:.0%}; {confidence:.1%}".format(**figures) for kind, figures in result.items()}
+
+    show("Share flagged as no_record; median confidence of the first choice", results, cells, "Questions")
+
+
+def show_small(results):
+    def cell(samples):
+        """The best baseline is the one with the best mean over these samples."""
+        if not samples:
+            return ""
+        means = {method: sum(sample[method] for sample in samples) / len(samples) for method in samples[0]}
+        router = means.pop("router")
+        return f"{router:.3f} ({max(means.values()):.3f})"
+
+    sizes = list(map(str, SMALL_SIZES))
+    pooled = {size: [sample for result in results.values() for sample in result[size]] for size in sizes}
+    title = "Mean MRR over random samples of threads: the router (the best baseline)"
+    show(title, results | {"all": pooled}, lambda result: {size: cell(result[size]) for size in sizes}, "Threads")
+
+
+def show_ablation(results):
+    title = "Dev MRR, counting ranks past the shortlist as zero"
+    show(title, results, lambda result: {label: f"{mrr:.4f}" for label, mrr in result.items()})
+
+
+def show_costs(results):
+    show("Whole processes", results, dict)
+
+
+def geometric_mean(values):
+    logs = list(map(math.log, values))
+    return math.exp(sum(logs) / len(logs))
+
+
+def measured(mode, resume, trial):
+    """Each community's result is on disk as soon as it is known."""
+    path = trial.folder / f"{mode}.json"
+    if not (resume and path.exists()):
+        write_json(path, MODES[mode](trial))
+        print(f"Wrote {path}", flush=True)
+    return json.loads(path.read_text())
+
+
+SHOWS = {
+    "back-test": show_back_test,
+    "quick": show_quick,
+    "small": show_small,
+    "off-topic": show_off_topic,
+    "ablation": show_ablation,
+    "costs": show_costs,
+}
 
 
 def main():
     parser = arguments(__doc__)
-    parser.add_argument("--ablation", action="store_true")
+    parser.add_argument("--part", choices=["dev", "test"], default="dev", help="choose settings on dev only")
+    parser.add_argument("--only", nargs="+", choices=COMMUNITIES, default=COMMUNITIES, metavar="COMMUNITY")
+    parser.add_argument("--set", action="append", metavar="NAME=VALUE", help="change one of the router's settings")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--jobs", type=int, default=1, help="communities at once, each on one thread")
+    parser.add_argument("--resume", action="store_true", help="reuse the results that an earlier run has written")
+    modes = parser.add_mutually_exclusive_group()
+    for mode in list(MODES)[1:]:
+        modes.add_argument(f"--{mode}", dest="mode", action="store_const", const=mode, help=MODES[mode].__doc__)
+    parser.set_defaults(mode="back-test")
     options = parser.parse_args()
-    print(hardware())
-    (ablation if options.ablation else back_tests)(options.data, options.work / "accuracy")
+
+    settings = read_settings(None, name_value_pairs("--set", options.set))
+    trials = [
+        Trial(options.data, options.work / "accuracy", community, options.part, settings, options.seed)
+        for community in options.only
+    ]
+    print(f"{hardware()}\nPart: {options.part}. Settings: {settings or 'the defaults'}. Seed: {options.seed}.")
+    work = partial(measured, options.mode, options.resume)
+    if options.jobs == 1:
+        results = list(map(work, trials))
+    else:
+        os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+        with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
+            results = list(pool.map(work, trials))
+    SHOWS[options.mode](dict(zip(options.only, results, strict=True)))
 
 
 if __name__ == "__main__":

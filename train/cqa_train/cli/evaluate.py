@@ -1,5 +1,6 @@
 """cqa-eval"""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -8,9 +9,12 @@ import typer
 
 from cqa_runtime.cli.command import command
 from cqa_runtime.cli.options import Report, ThreadsFiles, name_value_pairs, optional_date
+from cqa_runtime.formats.outputs import RECORD_FORMATS, open_records, output_format
+from cqa_runtime.support.console import conclude
 from cqa_runtime.support.errors import require
-from cqa_runtime.support.files import open_output, refuse_overwrite, write_json
+from cqa_runtime.support.files import STDIO, open_packed, refuse_overwrite, write_json
 from cqa_train.cli.options import Assignments, Config, Device, Epochs, Seed, Users
+from cqa_train.evaluation.report import Rank, Verdict
 from cqa_train.settings import read_settings
 
 _METHODS = "Add q-user-cnn; or compare answer rankers: answers, q-a-cnn, crmnl, bow, doc2vec, deepwalk."
@@ -36,9 +40,11 @@ def main(
     """Back-test the router against simple baselines on a community's own history."""
     require("train", "torch", *(["matplotlib", "jinja2"] if html else []))
     from cqa_train.evaluation.evaluate import DEFAULT_CAPS, evaluate
-    from cqa_train.evaluation.table import report_lines
+    from cqa_train.evaluation.terminal import report_text
 
     refuse_overwrite([*threads, config, users], [report, ranks, html])
+    output_format(ranks, RECORD_FORMATS)
+    output_format(html, ["html"])
     results, lines = evaluate(
         threads,
         method or (),
@@ -52,11 +58,22 @@ def main(
     if report:
         write_json(report, results)
     if ranks:
-        with open_output(ranks) as stream:
-            stream.write(msgspec.json.Encoder().encode_lines(line._asdict() for line in lines))
+        with open_records(ranks, Rank) as write:
+            write(msgspec.json.Encoder().encode_lines(line._asdict() for line in lines))
     if html:
         from cqa_train.evaluation.page import render_page
 
-        with open_output(html) as stream:
+        with open_packed(html) as stream:
             stream.write(render_page(results).encode())
-    typer.echo("\n".join(report_lines(results)))
+    outputs = [str(path) for path in (report, ranks, html) if path]
+    typer.echo(report_text(results) + "\n", err=STDIO in outputs)
+    _conclude(results["verdict"], [name for name in outputs if name != STDIO], threads)
+
+
+def _conclude(verdict: Verdict | None, files: Sequence[str], threads: Sequence[Path]) -> None:
+    made = f"Wrote {', '.join(files)}." if files else "Wrote no file; --html FILE makes a page to share."
+    if verdict is None or verdict["outcome"] == "worse":
+        conclude(made)
+    else:
+        method = [] if verdict["method"] == "router" else ["--method", verdict["method"]]
+        conclude(made, "train on the whole history", "cqa-train", *threads, *method)

@@ -1,19 +1,21 @@
 """The back-test of answer rankers, on the test threads with at least two answers and one clear best."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from msgspec import structs
 
 from cqa_runtime.answers.ranker import AnswerRanker
 from cqa_runtime.jobs.updating import can_update, updated
+from cqa_runtime.posts.dates import start_of_day
 from cqa_runtime.posts.threads import Thread, clear_best, named_answers
 from cqa_runtime.store.model import Model
 from cqa_runtime.support.errors import CqaError
 from cqa_train.evaluation.answer_baselines import BASELINES
 from cqa_train.evaluation.metrics import compare, mean_ranks
-from cqa_train.evaluation.routers import Rank
+from cqa_train.evaluation.protocol import posted
+from cqa_train.evaluation.report import AnswerReport, Rank
+from cqa_train.evaluation.verdict import verdict_on
 from cqa_train.methods import load_method
 from cqa_train.pairwise.answer_task import as_network
 
@@ -33,12 +35,12 @@ def answer_scores(run: Model, threads: Sequence[Thread]) -> list[list[float]]:
 
 def rank_of_best(thread: Thread, scores: Sequence[float]) -> float:
     best = [name for name, _ in named_answers(thread)].index(clear_best(thread) or "")
-    return float(mean_ranks(np.array([scores]), np.array([best]), np.array(True))[0])
+    return float(mean_ranks(np.array([scores]), np.array([best]), np.ones((1, len(scores)), bool))[0])
 
 
 def back_test(
     past: Sequence[Thread], test: Sequence[Thread], runs: Mapping[str, Model], baselines: Sequence[str], seed: int
-) -> tuple[dict[str, Any], list[Rank]]:
+) -> tuple[AnswerReport, list[Rank]]:
     threads = [thread for thread in test if clear_best(thread)]
     if not threads:
         raise CqaError("no test thread has at least two answers and one clear best, so there is nothing to measure")
@@ -49,19 +51,19 @@ def back_test(
     for name in baselines:
         scores[name] = list(map(BASELINES[name](past, seed), map(unvoted, threads)))
     ranks = {name: list(map(rank_of_best, threads, rows)) for name, rows in scores.items()}
-    best, table = compare(ranks, baselines, "top1")
-    report = {
-        "task": "answers",
-        "questions": len(threads),
-        "left_out": sum(len(named_answers(thread)) > 1 for thread in test) - len(threads),
-        "chance": float(np.mean([1 / len(named_answers(thread)) for thread in threads])),
-        "best_baseline": best,
-        "methods": table,
-    }
+    comparison = compare(ranks, baselines, "top1")
+    report = AnswerReport(
+        task="answers",
+        verdict=verdict_on(next(iter(runs)), comparison, "top1") if runs else None,
+        left_out=sum(len(named_answers(thread)) > 1 for thread in test) - len(threads),
+        chance=float(np.mean([1 / len(named_answers(thread)) for thread in threads])),
+        test_from=start_of_day(posted(test[0])),
+        **comparison,
+    )
     authors = [dict(named_answers(thread))[clear_best(thread) or ""].user or "" for thread in threads]
     lines = [
-        Rank(t.id or "", name, user, rank)
-        for name, row in ranks.items()
-        for t, user, rank in zip(threads, authors, row, strict=True)
+        Rank(thread.id or "", name, author, rank)
+        for name, found in ranks.items()
+        for thread, author, rank in zip(threads, authors, found, strict=True)
     ]
     return report, lines

@@ -1,125 +1,189 @@
-"""The four baselines: two that count answers, and two that credit the answerers of similar questions."""
+"""The simple methods that a router must beat. Two count answers, and the rest credit those of similar questions."""
 
-import re
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cache
-from itertools import groupby, product
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache, lru_cache
+from itertools import product
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy import sparse
 
-from cqa_runtime.posts.threads import Thread, helpful_answers
-from cqa_runtime.routing.state.keys import SECONDS_PER_DAY, days_of, tag_terms
-from cqa_runtime.text.tokeniser import question_words
-from cqa_train.evaluation.protocol import Period, TestDay
+from cqa_runtime.posts.dates import DAY
+from cqa_runtime.posts.threads import helpful_answers
+from cqa_runtime.support.console import progress
+from cqa_train.evaluation.protocol import Case, Period, answered, posted
+from cqa_train.evaluation.scoreboard import Candidates, Scoreboard
+from cqa_train.evaluation.searches import Search
 
-_WORDS = 200
-_COMMONEST_SHARE = 0.2
-_K1, _B = 1.2, 0.75
+KEYWORDS, SENTENCES = "keywords", "sentences"
+BUSIEST = 3
+_BUSY_HALF_LIFE = 30
 _ACTIVITY_HALF_LIFE = 7
-_IS_HAN = re.compile("[\u3400-\u9fff]").match
+_MOST_HALVINGS = 900  # So that no weight fades to zero.
+_LEAST_CREDIT = 0.001  # Lets activity order those who answered nothing similar.
+_PASSED_BY = (1.0, 0.5, 0.25, 2.0)
 
 
 class Setting(NamedTuple):
-    similar: int = 0  # How many similar questions are credited. None are for the counting baselines.
+    search: str | None = None  # The counting baselines have none.
+    similar: int = 0  # How many similar questions are credited.
     power: int = 1
     half_life: float = np.inf
     activity_power: float = 0.0
+    passed_by: float = 1.0  # A factor for those who have answered elsewhere since the question was asked.
+
+    def chosen(self) -> dict[str, float]:
+        """The numbers that apply."""
+        defaults = self._field_defaults
+        return {name: value for name, value in self._asdict().items() if name != "search" and value != defaults[name]}
 
 
-_SIMILAR = list(product((50, 1000), (1, 3)))
+def _grid(search: str, *choices: Iterable[float]) -> list[Setting]:
+    return [Setting(search, *values) for values in product(*choices)]  # type: ignore[arg-type]
+
+
+_SIMILAR, _HALF_LIVES, _ACTIVITY_POWERS = (50, 1000), (30, 90, 365), (0.01, 0.25, 0.5)
 GRID = {
     "most-answers": [Setting()],
     "most-answers-lately": [Setting(half_life=days) for days in (7, 30, 90)],
-    "bm25": [Setting(*similar) for similar in _SIMILAR],
-    "bm25-recent": [Setting(*s, days, power) for s, days, power in product(_SIMILAR, (30, 90, 365), (0.01, 0.25, 0.5))],
+    "bm25": _grid(KEYWORDS, _SIMILAR, (1, 3)),
+    "bm25-recent": _grid(KEYWORDS, _SIMILAR, (1, 3), _HALF_LIVES, _ACTIVITY_POWERS),
+    "sentences-recent": _grid(SENTENCES, _SIMILAR, (3, 8), _HALF_LIVES, _ACTIVITY_POWERS),
 }
 
 
-def search_terms(thread: Thread) -> Counter[str]:
-    """Words, Chinese characters and their bigrams, and tags."""
-    terms = tag_terms(thread.tags)
-    for is_han, group in groupby(question_words(thread, _WORDS), lambda word: bool(_IS_HAN(word))):
-        words = list(group)
-        run = "".join(words)
-        terms += [*run, *map(str.__add__, run, run[1:])] if is_han else words
-    return Counter(terms)
+class _Matches(NamedTuple):
+    """One entry for each known answer to a thread that resembles a question."""
+
+    question: np.ndarray
+    user: np.ndarray
+    similarity: np.ndarray
+    age: np.ndarray  # Seconds.
 
 
 class Baselines:
-    """The vocabulary and its IDF come from before the period; the questions searched grow day by day."""
+    """Each question is scored with the answers posted before its own `now`. Times are in seconds."""
 
-    def __init__(self, period: Period, users: Mapping[str, int]) -> None:
-        threads = list(period.threads.values())
-        self._asked, self._users = days_of(threads), len(users)
-        answers = [(row, a) for row, thread in enumerate(threads) for a in helpful_answers(thread)]
-        self._thread = np.array([row for row, _ in answers], np.int64)
-        self._user = np.array([users[answer.user or ""] for _, answer in answers], np.int64)
-        seconds = np.array([answer.created.timestamp() if answer.created else np.nan for _, answer in answers])
-        self._time = np.nan_to_num(np.fmax(seconds / SECONDS_PER_DAY, self._asked[self._thread]))
-        # By thread and time, so that sums do not depend on the order of votes.
-        order = np.lexsort((self._user, self._time, self._thread))
-        self._thread, self._user, self._time = self._thread[order], self._user[order], self._time[order]
+    def __init__(self, period: Period, searches: Mapping[str, Search]) -> None:
+        self.candidates = Candidates(period)
+        self._rows = {key: row for row, key in enumerate(period.threads)}
+        # In time order, so that what is known at any moment is a prefix, and sums do not depend on votes.
+        answers = sorted(
+            (answered(answer, thread).timestamp(), row, self.candidates.columns[cast(str, answer.user)])
+            for row, thread in enumerate(period.threads.values())
+            for answer in helpful_answers(thread)
+        )
+        self._time, rows, users = np.array(answers).reshape(-1, 3).T.copy()
+        self._user = users.astype(np.int64)
 
-        past = int(np.sum(~(self._asked >= period.start.timestamp() / SECONDS_PER_DAY)))
-        frequency = Counter(term for thread in threads[:past] for term in search_terms(thread))
-        kept = [term for term, count in frequency.items() if count < _COMMONEST_SHARE * past]
-        self._columns = {term: column for column, term in enumerate(kept)}
-        counts, found_in = self._counts(threads), np.array([frequency[term] for term in kept])
-        lengths = counts.sum(axis=1)
-        damping = _K1 * (1 - _B + _B * lengths / max(lengths[:past].mean(), 1e-9))
-        idf = np.log1p((past - found_in + 0.5) / (found_in + 0.5))
-        counts.data *= idf[counts.indices] * (_K1 + 1) / (counts.data + np.repeat(damping, np.diff(counts.indptr)))
-        self._index = counts.T.tocsr()
+        # Only answered threads are searched, in the order of their first answers.
+        distinct, first_answers, of_answer = np.unique(rows.astype(np.int64), return_index=True, return_inverse=True)
+        order = np.argsort(first_answers)
+        self._searchable_from = self._time[first_answers[order]]
+        cells = of_answer, np.arange(len(answers))
+        self._answers_of = sparse.csr_array((np.ones(len(answers), bool), cells), (len(order), len(answers)))[order]
+        past = len(period.threads) - len(period.questions())
+        self._similarity = {name: search.among(distinct[order], past) for name, search in searches.items()}
 
-    def scores(self, day: TestDay, questions: Sequence[Thread], settings: Sequence[Setting]) -> Iterator[np.ndarray]:
-        """[question, user] for each setting."""
-        now = day.morning.timestamp() / SECONDS_PER_DAY
-        known = self._time < now
-        threads, users, ages = self._thread[known], self._user[known], now - self._time[known]
+    def tune(self, cases: Sequence[Case]) -> dict[str, Setting]:
+        """Each baseline's setting with the best MRR on these questions."""
+        factors = _PASSED_BY if any(case.question.waited for case in cases) else _PASSED_BY[:1]
+        grids = {
+            name: [setting._replace(passed_by=factor) for setting in grid for factor in factors]
+            for name, grid in GRID.items()
+            if grid[0].search in (None, *self._similarity)
+        }
+        totals = {setting: 0.0 for grid in grids.values() for setting in grid}
+        for chunk in progress(list(self.candidates.chunks(cases)), "Tuning the simple methods"):
+            for setting, scores in zip(totals, self.scores(chunk.cases, list(totals)), strict=True):
+                totals[setting] += np.sum(1 / chunk.ranks(scores))
+        return {name: max(grid, key=totals.__getitem__) for name, grid in grids.items()}
+
+    def record(self, cases: Sequence[Case], chosen: Mapping[str, Setting], board: Scoreboard) -> None:
+        for chunk in progress(list(self.candidates.chunks(cases)), "Scoring the simple methods"):
+            for name, scores in zip(chosen, self.scores(chunk.cases, chosen.values()), strict=True):
+                board.record(name, chunk, scores)
+
+    def scores(self, cases: Sequence[Case], settings: Iterable[Setting]) -> Iterator[np.ndarray]:
+        """[question, person] for each setting. Settings that are alike should be adjacent, to share their work."""
+        nows = np.array([case.now.timestamp() for case in cases])
+        distinct_nows, now_of_case = np.unique(nows, return_inverse=True)
+        shape = len(cases), len(self.candidates.columns)
 
         @cache
-        def answered(half_life: float) -> sparse.csr_array:
-            weights = np.exp2(-np.minimum(ages / half_life, 900))
-            return sparse.csr_array((weights, (threads, users)), (len(self._asked), self._users))
+        def activity(half_life: float, power: float = 1) -> np.ndarray:
+            if power != 1:
+                return activity(half_life) ** power
+            return np.stack([self._faded_counts(now, half_life) for now in distinct_nows])[now_of_case]
 
         @cache
-        def similarity() -> np.ndarray:
-            return (self._counts(questions).sign() @ self._index).toarray() * (
-                np.bincount(threads, minlength=len(self._asked)) > 0
-            )
+        def similarity(search: str) -> np.ndarray:
+            return self._similarity[search](np.array([self._rows[case.id] for case in cases]))
 
         @cache
-        def nearest(count: int) -> sparse.csr_array:
-            scores = similarity()
-            least = np.partition(scores, -count, axis=1)[:, -count, None] if count < scores.shape[1] else 0
-            return sparse.csr_array(scores * (scores >= least))
+        def matches(search: str, count: int) -> _Matches:
+            return self._matches(similarity(search), nows, count)
 
-        credit, credited = np.zeros(0), None
+        @lru_cache(1)
+        def credit(search: str, count: int, power: int, half_life: float, relative: bool) -> np.ndarray:
+            found = matches(search, count)
+            weights = found.similarity**power * _faded(found.age, half_life)
+            totals = sparse.coo_array((weights, (found.question, found.user)), shape).toarray()
+            if relative:
+                totals /= totals.max(axis=1, keepdims=True).clip(1e-300)
+                totals += _LEAST_CREDIT
+            return totals
+
+        @cache
+        def passed_by(factor: float) -> np.ndarray:
+            factors = np.ones(shape)
+            for line, case, now in zip(factors, cases, nows, strict=True):
+                since, until = np.searchsorted(self._time, [posted(case.question).timestamp(), now])
+                line[self._user[since:until]] = factor
+            return factors
+
         for setting in settings:
-            if not setting.similar:
-                yield np.broadcast_to(answered(setting.half_life).sum(axis=0), (len(questions), self._users))
-                continue
-            if credited != setting[:3]:
-                credit, credited = (
-                    (nearest(setting.similar).power(setting.power) @ answered(setting.half_life)).toarray(),
-                    setting[:3],
-                )
-            if setting.activity_power:
-                activity = answered(_ACTIVITY_HALF_LIFE).sum(axis=0) ** setting.activity_power
-                yield (credit / credit.max(axis=1, keepdims=True).clip(1e-300) + 0.001) * activity
+            if setting.search is None:
+                scores = activity(setting.half_life)
             else:
-                yield credit
+                relative = bool(setting.activity_power)
+                scores = credit(setting.search, setting.similar, setting.power, setting.half_life, relative)
+            if setting.activity_power:
+                scores = scores * activity(_ACTIVITY_HALF_LIFE, setting.activity_power)
+            yield scores if setting.passed_by == 1 else scores * passed_by(setting.passed_by)
 
-    def _counts(self, threads: Sequence[Thread]) -> sparse.csr_array:
-        columns, counts, starts = [], [], [0]
-        for thread in threads:
-            for term, count in search_terms(thread).items():
-                if term in self._columns:
-                    columns.append(self._columns[term])
-                    counts.append(count)
-            starts.append(len(columns))
-        arrays = np.array(counts, np.float32), np.array(columns, np.int32), starts
-        return sparse.csr_array(arrays, (len(threads), len(self._columns)))
+    def is_among_busiest(self, cases: Sequence[Case]) -> np.ndarray:
+        """Whether each question's best answerer was one of the three with the most answers lately."""
+
+        @lru_cache(1)
+        def busiest(now: float) -> np.ndarray:
+            return np.argsort(-self._faded_counts(now, _BUSY_HALF_LIFE), kind="stable")[:BUSIEST]
+
+        columns = self.candidates.columns
+        return np.array([columns[cast(str, case.expert)] in busiest(case.now.timestamp()) for case in cases])
+
+    def _faded_counts(self, now: float, half_life: float) -> np.ndarray:
+        known = np.searchsorted(self._time, now)
+        weights = _faded(now - self._time[:known], half_life)
+        return np.bincount(self._user[:known], weights, len(self.candidates.columns))
+
+    def _matches(self, similarity: np.ndarray, nows: np.ndarray, count: int) -> _Matches:
+        """For each question's `count` most similar answered threads, and any that tie with the last of them."""
+        nearest = []
+        for line, searchable in zip(similarity, np.searchsorted(self._searchable_from, nows), strict=True):
+            alike = np.flatnonzero(line[:searchable] > 0)
+            if len(alike) > count:
+                values = line[alike]
+                alike = alike[values >= np.partition(values, -count)[-count]]
+            nearest.append(alike)
+        questions = np.repeat(np.arange(len(nearest)), list(map(len, nearest)))
+        threads = np.concatenate(nearest)
+        pairs, answers = self._answers_of[threads].tocoo().coords
+        known = self._time[answers] < nows[questions[pairs]]
+        questions, threads, answers = questions[pairs[known]], threads[pairs[known]], answers[known]
+        ages = nows[questions] - self._time[answers]
+        return _Matches(questions, self._user[answers], similarity[questions, threads].astype(float), ages)
+
+
+def _faded(ages: np.ndarray, half_life: float) -> np.ndarray:
+    return np.exp2(-np.minimum(ages / (half_life * DAY.total_seconds()), _MOST_HALVINGS))

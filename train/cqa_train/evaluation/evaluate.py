@@ -11,13 +11,16 @@ from cqa_train.corpus import Corpus
 from cqa_train.devices import training_device
 from cqa_train.evaluation import answer_baselines, answers, routers
 from cqa_train.evaluation.baselines import GRID
-from cqa_train.evaluation.protocol import split_by_time
-from cqa_train.evaluation.topics import fragile_topics
+from cqa_train.evaluation.protocol import mornings, scorable, split_by_time
+from cqa_train.evaluation.report import Rank, Report
+from cqa_train.evaluation.searches import sentence_vectors
 from cqa_train.loop import Options
 from cqa_train.methods import ANSWER_RANKERS, ROUTERS, load_method
 from cqa_train.training import fit_run
+from cqa_train.vectors.pretrained import AUTO, choose_encoder
 
 DEFAULT_CAPS = (10, 3, 1)
+_PRETRAINED = "pretrained"  # The setting that also names the baseline's sentence encoder.
 
 
 def evaluate(
@@ -30,37 +33,47 @@ def evaluate(
     settings: Mapping[str, Any] = {},
     device: str = "auto",
     seed: int = 0,
-) -> tuple[dict[str, Any], list[routers.Rank]]:
-    """The report, and each method's rank of each test question's right user or answer.
+) -> tuple[Report, list[Rank]]:
+    """Back-test on threads files. Returns the report, and each method's rank for each test question.
 
-    Routers join `router` and its baselines. Answer rankers are compared with one another and with theirs.
-    A setting applies to each of the methods that has it.
+    Routers in `methods` join `router` and its baselines. Answer rankers are compared with one another and with
+    theirs. A setting applies to each of the methods that has it.
     """
     ranks_answers = _ranks_answers(methods)
-    trained = (
-        [name for name in methods if name in ANSWER_RANKERS]
-        if ranks_answers
-        else ["router", *(m for m in methods if m in ROUTERS)]
-    )
-    fields = {name: load_method(name).Settings.__struct_fields__ for name in trained}
-    if unknown := set(settings).difference(*fields.values()):
-        raise CqaError(f"none of the methods has the setting {min(unknown)}")
-    corpus = Corpus.read(threads)
-    split = split_by_time(corpus, dev_from, test_from)
+    if ranks_answers:
+        to_train = [name for name in methods if name in ANSWER_RANKERS]
+    else:
+        to_train = ["router", *(name for name in methods if name in ROUTERS)]
+    own_settings = _share_settings(settings, to_train)
+    split = split_by_time(Corpus.read(threads), dev_from, test_from)
+    if not ranks_answers and not scorable(mornings(split.test)):
+        raise CqaError("no test question's best answerer had answered before its day, so there is nothing to measure")
     past, runs = split.test.past(), {}
     with training_device(device) as target:
-        for name, known in fields.items():
+        for name, chosen in own_settings.items():
             log.info("Training %s on the %d threads before %s.", name, len(past.threads), split.test.start.date())
-            runs[name] = fit_run(
-                past, name, {key: settings[key] for key in known if key in settings}, Options(target, seed)
-            )
+            runs[name] = fit_run(past, name, chosen, Options(target, seed))
+
+    report: Report
     if ranks_answers:
         baselines = [name for name in answer_baselines.BASELINES if name in (*answer_baselines.ALWAYS, *methods)]
         report, ranks = answers.back_test(past.threads, split.test.questions(), runs, baselines, seed)
-        return report | {"test_from": split.test.start}, ranks
-    models = {name: load_method(name).deploy(run) for name, run in runs.items()}
-    report, ranks = routers.back_test(split, models, caps, seed)
-    return report | {"topics": fragile_topics(corpus.threads)}, ranks
+        report["test_from"] = split.test.start
+    else:
+        models = {name: load_method(name).deploy(run) for name, run in runs.items()}
+        encoder = choose_encoder(str(settings.get(_PRETRAINED, AUTO)), past.threads)
+        vectors = sentence_vectors(split, encoder) if encoder else None
+        report, ranks, _ = routers.back_test(split, models, caps, seed, vectors)
+    if report["verdict"] and report["verdict"]["outcome"] == "too_small":
+        log.warning("warning: the test is too small to tell the methods apart (questions: %d).", report["questions"])
+    return report, ranks
+
+
+def _share_settings(settings: Mapping[str, Any], methods: Sequence[str]) -> dict[str, dict[str, Any]]:
+    known = {name: load_method(name).Settings.__struct_fields__ for name in methods}
+    if unknown := set(settings).difference(*known.values(), [_PRETRAINED]):
+        raise CqaError(f"none of the methods has the setting {min(unknown)}")
+    return {name: {key: value for key, value in settings.items() if key in known[name]} for name in methods}
 
 
 def _ranks_answers(methods: Sequence[str]) -> bool:

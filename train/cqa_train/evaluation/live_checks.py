@@ -1,70 +1,90 @@
 """What a moderator would see of a router during the replay: its confidence, its load, and the cost of caps."""
 
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from cqa_runtime.live.dispatcher import Dispatcher, Policy
 from cqa_runtime.posts.threads import helpful_answers
-from cqa_runtime.routing.names import UserNames
+from cqa_runtime.routing.results import Routing
 from cqa_runtime.routing.router import Router
 from cqa_train.evaluation.metrics import calibration_report
-from cqa_train.evaluation.protocol import TestDay
+from cqa_train.evaluation.protocol import Case
+from cqa_train.evaluation.report import Calibration, Load
 
-_BUSIEST_LISTED = 15
+_BUSIEST_LISTED = 10
 
 
-class LiveChecks:
-    """Each of a day's questions, answered or not, is sent to one person."""
+class ConfidenceCheck:
+    """Compares the confidence of each of a question's top ten with whether they answered at all."""
 
-    def __init__(self, caps: Sequence[int]) -> None:
-        self._loads: dict[int | None, Counter[str]] = {cap: Counter() for cap in (None, *caps)}
-        self._right: Counter[int | None] = Counter()
-        self._peaks: Counter[int | None] = Counter()
+    def __init__(self) -> None:
         self._forecasts: list[tuple[float, bool, int]] = []
-        self._names: UserNames | None = None
-        self._scorable = 0
 
-    def add(self, day: TestDay, router: Router) -> None:
-        dispatcher, routings = Dispatcher(router), list(router.route_many(day.questions))
-        self._scorable += sum(expert is not None for expert in day.experts)
-        self._names = router.names
-        for thread, routing in zip(day.threads, routings, strict=True):
-            answerers = {answer.user for answer in helpful_answers(thread)}
+    def add(self, cases: Sequence[Case], routings: Sequence[Routing]) -> None:
+        for case, routing in zip(cases, routings, strict=True):
+            answerers = {answer.user for answer in helpful_answers(case.thread)}
             for place, expert in enumerate(routing.experts):
                 if expert.confidence is not None:
                     self._forecasts.append((expert.confidence, expert.user in answerers, place))
-        for cap, load in self._loads.items():
-            if cap is not None:
-                routings = list(dispatcher.route_many(day.questions, Policy(top_k=1, cap=cap, skip_answered=False)))
-            firsts = [routing.experts[0].user if routing.experts else "" for routing in routings]
-            today = Counter(filter(None, firsts))
-            load.update(today)
-            self._peaks[cap] = max(self._peaks[cap], *today.values(), 0)
-            self._right[cap] += sum(first == expert for first, expert in zip(firsts, day.experts, strict=True))
 
-    def report(self) -> dict[str, Any]:
-        report: dict[str, Any] = {"load": [self._load(cap) for cap in self._loads]}
-        if self._forecasts:
-            confidence, outcomes, places = map(np.array, zip(*self._forecasts, strict=True))
-            report["calibration"] = {
-                name: calibration_report(confidence[rows], outcomes[rows], places[rows])
-                for name, rows in (("rank1", places == 0), ("top10", places >= 0))
-            }
-        return report
-
-    def _load(self, cap: int | None) -> dict[str, Any]:
-        load = self._loads[cap]
+    def report(self) -> dict[str, Calibration]:
+        if not self._forecasts:
+            return {}
+        confidence, outcomes, places = map(np.array, zip(*self._forecasts, strict=True))
+        first = places == 0
         return {
-            "daily_cap": cap,
-            "top1": self._right[cap] / self._scorable,
-            "people_asked": len(load),
-            "busiest_three_share": sum(count for _, count in load.most_common(3)) / max(load.total(), 1),
-            "most_in_a_day": self._peaks[cap],
-            "busiest": [
-                (self._names and self._names.identity(user).name or user, count)
-                for user, count in load.most_common(_BUSIEST_LISTED)
-            ],
+            "rank1": calibration_report(confidence[first], outcomes[first], places[first]),
+            "top10": calibration_report(confidence, outcomes, places),
         }
+
+
+@dataclass
+class _Tally:
+    sent: Counter[str] = field(default_factory=Counter)
+    right: int = 0
+    most_in_a_day: int = 0
+
+
+class LoadCheck:
+    """Sends each of a day's questions, answered or not, to one person, with no cap and under each daily cap."""
+
+    def __init__(self, caps: Sequence[int]) -> None:
+        self._tallies = {cap: _Tally() for cap in (None, *caps)}
+        self._scorable = 0
+
+    def add(self, cases: Sequence[Case], routings: Sequence[Routing], router: Router) -> None:
+        """`routings` are the router's results for one day, with no cap."""
+        self._scorable += sum(case.expert is not None for case in cases)
+        uncapped = _first_choices(routings)
+        for cap, tally in self._tallies.items():
+            choices = uncapped
+            if cap is not None and _most_for_one(uncapped) > cap:
+                policy = Policy(top_k=1, cap=cap, skip_answered=False)
+                choices = _first_choices(Dispatcher(router).route_many([case.question for case in cases], policy))
+            tally.sent.update(filter(None, choices))
+            tally.right += sum(choice == case.expert for choice, case in zip(choices, cases, strict=True) if choice)
+            tally.most_in_a_day = max(tally.most_in_a_day, _most_for_one(choices))
+
+    def report(self, names: Mapping[str, str]) -> list[Load]:
+        return [
+            Load(
+                daily_cap=cap,
+                top1=tally.right / self._scorable,
+                people_asked=len(tally.sent),
+                busiest_three_share=sum(count for _, count in tally.sent.most_common(3)) / max(tally.sent.total(), 1),
+                most_in_a_day=tally.most_in_a_day,
+                busiest=[(names.get(user, user), count) for user, count in tally.sent.most_common(_BUSIEST_LISTED)],
+            )
+            for cap, tally in self._tallies.items()
+        ]
+
+
+def _first_choices(routings: Iterable[Routing]) -> list[str | None]:
+    return [routing.experts[0].user if routing.experts else None for routing in routings]
+
+
+def _most_for_one(choices: Iterable[str | None]) -> int:
+    return max(Counter(filter(None, choices)).values(), default=0)

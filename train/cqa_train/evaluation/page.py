@@ -2,26 +2,23 @@
 
 import base64
 import io
-import warnings
 from collections.abc import Callable
-from datetime import date
 from typing import Any
 
 import jinja2
-from matplotlib import dates, rc_context
+from matplotlib import dates, rc_context, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cqa_train.evaluation.table import lead_measure, method_rows
+from cqa_train.evaluation import tables
+from cqa_train.evaluation.report import Report, RouterReport, lead_measure
 from cqa_train.methods import ANSWER_RANKERS, ROUTERS
 
-Report = dict[str, Any]
-
-_OURS, _OTHERS = "#1f6feb", "#9aa5b1"
-# Text stays text, so that the browser's fonts show every script, and a name with a dollar sign is no formula.
+_OURS, _OTHERS, _THIRD = "#1f6feb", "#7d8894", "#bf8700"
+_INCHES = (4.4, 2.9)  # Small, so that the lettering can still be read on a phone.
+_FEWEST_PER_BIN = 10
 _STYLE: Any = {
     "svg.fonttype": "none",
-    "text.parse_math": False,
     "font.family": "sans-serif",
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -30,56 +27,49 @@ _STYLE: Any = {
 
 
 def render_page(report: Report) -> str:
-    charts = {"accuracy": _accuracy, "over_time": _over_time, "load": _load, "calibration": _calibration}
-    drawn = {name: _image(draw, report) for name, draw in charts.items() if name == "accuracy" or name in report}
-    templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__), autoescape=True)
-    key, label = lead_measure(report)
+    """The report as HTML that loads nothing from anywhere else."""
+    charts = {}
+    if report["task"] == "experts":
+        if report["over_time"]:
+            charts["over_time"] = _image(_over_time, report)
+        if report["calibration"] and report["calibration"]["rank1"]["bins"][-1].size >= _FEWEST_PER_BIN:
+            charts["calibration"] = _image(_calibration, report)
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__), autoescape=True, undefined=jinja2.StrictUndefined
+    )
     return templates.get_template("report.html").render(
-        report=report, rows=method_rows(report), charts=drawn, key=key, label=label
+        report=report, tables=tables, charts=charts, measure=lead_measure(report), trained=ROUTERS + ANSWER_RANKERS
     )
 
 
-def _image(draw: Callable[[Axes, Report], None], report: Report) -> str:
-    with rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")
-        figure, stream = Figure((7.5, 3.2), layout="constrained"), io.BytesIO()
+def _image(draw: Callable[[Axes, RouterReport], None], report: RouterReport) -> str:
+    with rc_context(_STYLE):
+        figure, stream = Figure(_INCHES, layout="constrained"), io.BytesIO()
         draw(figure.subplots(), report)
+        figure.legend(loc="outside upper center", ncols=3)
         figure.savefig(stream, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(stream.getvalue()).decode()
 
 
-def _accuracy(axes: Axes, report: Report) -> None:
-    (key, label), rows = lead_measure(report), report["methods"]
-    errors = [[abs(row["intervals"][key][side] - row[key]) for row in rows.values()] for side in (0, 1)]
-    colours = [_OURS if name in ROUTERS + ANSWER_RANKERS else _OTHERS for name in rows]
-    axes.barh(list(rows), [row[key] for row in rows.values()], xerr=errors, color=colours, capsize=3)
-    axes.invert_yaxis()
-    axes.set_xlabel(f"{label}, with its 95% interval")
+def _over_time(axes: Axes, report: RouterReport) -> None:
+    """Each step covers the days that it stands for."""
+    spans = report["over_time"]
+    edges = [*(dates.date2num(span["first_day"]) for span in spans), dates.date2num(spans[-1]["last_day"]) + 1]
+    colours = {report["verdict"]["method"]: _OURS, report["best_baseline"]: _OTHERS}
+    for name in spans[0]["mrr"]:
+        values = [span["mrr"][name] for span in spans]
+        axes.stairs(values, edges, baseline=None, label=name, color=colours.get(name, _THIRD), linewidth=2)
+    axes.set(ylabel="MRR", ylim=(0, 1.1 * max(max(span["mrr"].values()) for span in spans)))
+    axes.set_xticks([edges[0], edges[len(edges) // 2], edges[-1]])
+    axes.xaxis.set_major_formatter(dates.DateFormatter("%d %b\n%Y"))
 
 
-def _over_time(axes: Axes, report: Report) -> None:
-    days = dates.date2num([date.fromisoformat(span["from"]) for span in report["over_time"]])
-    for name in report["over_time"][0]["mrr"]:
-        colour = _OTHERS if name == report["best_baseline"] else _OURS if name == "router" else "#bf8700"
-        axes.plot(days, [span["mrr"][name] for span in report["over_time"]], "o-", label=name, color=colour)
-    axes.set(ylabel="MRR", ylim=(0, None), xlim=(days[0] - 7, days[-1] + 7))
-    axes.xaxis_date()
-    axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(dates.AutoDateLocator()))
-    axes.legend()
-
-
-def _load(axes: Axes, report: Report) -> None:
-    busiest = report["load"][0]["busiest"]
-    labels = ["".join(filter(str.isprintable, name))[:24] for name, _ in busiest]
-    axes.barh(range(len(busiest)), [count for _, count in busiest], tick_label=labels, color=_OURS)
-    axes.invert_yaxis()
-    axes.set_xlabel("Questions for which this person was first choice, with no cap")
-
-
-def _calibration(axes: Axes, report: Report) -> None:
+def _calibration(axes: Axes, report: RouterReport) -> None:
+    for places, label, colour in (("rank1", "first choice", _OURS), ("top10", "top ten", _THIRD)):
+        confidence, answered, _ = zip(*report["calibration"][places]["bins"], strict=True)
+        axes.plot(confidence, answered, "o-", label=label, color=colour, markersize=4, clip_on=False)
     axes.axline((0, 0), slope=1, color=_OTHERS, linestyle="--", label="perfect")
-    for name, label, colour in (("rank1", "rank 1", _OURS), ("top10", "top 10", "#bf8700")):
-        said, seen, _ = zip(*report["calibration"][name]["bins"], strict=True)
-        axes.plot(said, seen, "o-", label=label, color=colour)
-    axes.set(xlabel="Confidence given", ylabel="Share who answered")
-    axes.legend()
+    axes.set(xlabel="Confidence given", ylabel="Share who answered", xlim=(0, None), ylim=(0, None))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(ticker.PercentFormatter(1, decimals=0))
+        axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))

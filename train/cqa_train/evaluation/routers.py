@@ -1,141 +1,165 @@
-"""The back-test of routers: replays the test period day by day, against the baselines."""
+"""The back-test of routers: replays the test period against the baselines, and gathers the report."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from cqa_runtime.jobs.updating import can_update, updated
-from cqa_runtime.posts.threads import Thread, right_user
+from cqa_runtime.jobs.updating import can_update
+from cqa_runtime.posts.threads import Thread, helpful_answers, merit, right_user
 from cqa_runtime.routing.router import Router
 from cqa_runtime.store.model import Model
-from cqa_runtime.support.console import log, progress
-from cqa_runtime.support.errors import CqaError
-from cqa_train.evaluation.baselines import GRID, Baselines, Setting
-from cqa_train.evaluation.live_checks import LiveChecks
-from cqa_train.evaluation.metrics import compare, mean_ranks
-from cqa_train.evaluation.pools import Pools
-from cqa_train.evaluation.protocol import Period, Split, TestDay, first_answers, replay
+from cqa_runtime.support.console import log
+from cqa_train.evaluation.baselines import KEYWORDS, SENTENCES, Baselines, Setting
+from cqa_train.evaluation.live_checks import ConfidenceCheck, LoadCheck
+from cqa_train.evaluation.metrics import compare
+from cqa_train.evaluation.protocol import Case, Split, after_waiting, mornings, scorable
+from cqa_train.evaluation.replay import record_router, replayed
+from cqa_train.evaluation.report import Comparison, PartName, Rank, RouterReport, Span
+from cqa_train.evaluation.scoreboard import WithPools, WithSecondRound
+from cqa_train.evaluation.searches import KeywordSearch, Search, VectorSearch
+from cqa_train.evaluation.tables import FROZEN
+from cqa_train.evaluation.topics import display_names, topics_at_risk
+from cqa_train.evaluation.verdict import verdict_on
 
-FROZEN = " (frozen)"
-_QUESTIONS_AT_ONCE = 128
+_FEWEST_SPANS, _MOST_SPANS, _FEWEST_PER_SPAN = 3, 8, 80
+_NO_ENCODER = (
+    "The baseline sentences-recent was left out, as its sentence encoder was turned off or could not be fetched."
+)
+_NONE_WAITED = (
+    "There is no test of questions that waited: none that can be scored went six hours without an answer, "
+    "or the dates have no time of day."
+)
 
-
-class Rank(NamedTuple):
-    id: str
-    method: str
-    expert: str
-    rank: float
-
-
-class _Chunk(NamedTuple):
-    """Some of a day's scorable questions, with their right users and candidates as columns."""
-
-    threads: list[Thread]
-    questions: list[Thread]
-    right: np.ndarray
-    eligible: np.ndarray
+Ranks = Mapping[str, Sequence[float] | np.ndarray]
 
 
-class _Candidates:
-    def __init__(self, period: Period) -> None:
-        # In the order they arrived, so that nobody's column depends on who came later.
-        firsts = sorted((moment, user) for user, moment in first_answers(period).items())
-        self.users = {user: column for column, (_, user) in enumerate(firsts)}
-        self.names = list(self.users)
-        self._since = np.array([moment.timestamp() for moment, _ in firsts])
-
-    def chunks(self, day: TestDay) -> Iterator[_Chunk]:
-        scorable = [row for row, expert in enumerate(day.experts) if expert]
-        for first in range(0, len(scorable), _QUESTIONS_AT_ONCE):
-            rows = scorable[first : first + _QUESTIONS_AT_ONCE]
-            eligible = np.tile(self._since < day.morning.timestamp(), (len(rows), 1))
-            for allowed, row in zip(eligible, rows, strict=True):
-                if (asker := day.threads[row].asker) in self.users:
-                    allowed[self.users[asker]] = False
-            right = np.array([self.users[day.experts[row] or ""] for row in rows])
-            yield _Chunk([day.threads[row] for row in rows], [day.questions[row] for row in rows], right, eligible)
-
-    def scores(self, router: Router, questions: Sequence[Thread]) -> np.ndarray:
-        """People whom the model does not know tie for last."""
-        best = router.rank(router.batcher.batch(questions), max(len(router.users), 1))
-        columns = np.array([self.users[user] for user in router.users], np.int64)
-        scores = np.full((len(questions), len(self.users)), -np.inf, np.float32)
-        scores[:, columns] = best.by_user(len(columns))
-        return scores
-
-
-def tune_baselines(dev: Period) -> dict[str, Setting]:
-    candidates, totals = _Candidates(dev), dict.fromkeys((s for grid in GRID.values() for s in grid), 0.0)
-    baselines = Baselines(dev, candidates.users)
-    for day in progress(list(replay(dev)), "Tuning baselines on dev"):
-        for chunk in candidates.chunks(day):
-            for setting, scores in zip(list(totals), baselines.scores(day, chunk.questions, list(totals)), strict=True):
-                totals[setting] += (1 / mean_ranks(scores, chunk.right, chunk.eligible)).sum()
-    return {name: max(grid, key=totals.__getitem__) for name, grid in GRID.items()}
+class BackTest(NamedTuple):
+    report: RouterReport
+    ranks: list[Rank]
+    ranks_after_waiting: list[Rank]
 
 
 def back_test(
-    split: Split, models: Mapping[str, Model], caps: Sequence[int], seed: int
-) -> tuple[dict[str, Any], list[Rank]]:
-    """`models` were trained on what came before test. The first also has its load and confidence checked."""
-    log.info("Choosing the baselines' settings on dev.")
-    chosen, candidates = tune_baselines(split.dev), _Candidates(split.test)
-    baselines, pools, live = (Baselines(split.test, candidates.users), Pools(candidates.users, seed), LiveChecks(caps))
-    routers = {name: Router(model, "cpu") for name, model in models.items()}
+    split: Split, models: Mapping[str, Model], caps: Sequence[int], seed: int, vectors: np.ndarray | None
+) -> BackTest:
+    """`models` were trained on what came before test. The first gets the verdict, and checks of load and confidence.
+
+    `vectors` are the threads' sentence vectors, without which one baseline is left out.
+    """
+    days, leader = mornings(split.test), next(iter(models))
+    cases = scorable(days)
+    threads = split.test.threads.values()
+    searches: dict[str, Search] = {KEYWORDS: KeywordSearch(threads)}
+    notes: list[str] = []
+    if vectors is None:
+        notes.append(_NO_ENCODER)
+    else:
+        searches[SENTENCES] = VectorSearch(vectors)
+    on_dev, on_test = Baselines(split.dev, searches), Baselines(split.test, searches)
+    candidates = on_test.candidates
+
+    log.info("Replaying %d days from %s.", len(days), split.test.start.date())
+    board, confidence, load = WithPools(candidates, seed), ConfidenceCheck(), LoadCheck(caps)
+    for day, routers in replayed(models, days):
+        routings = list(routers[leader].route_many([case.question for case in day.cases]))
+        confidence.add(day.cases, routings)
+        load.add(day.cases, routings, routers[leader])
+        for name, router in routers.items():
+            record_router(name, router, scorable([day]), candidates, board)
     updatable = [name for name, model in models.items() if can_update(model)]
-    routers |= {name + FROZEN: routers[name] for name in updatable}
-    ranks: list[Rank] = []
-    days: list[str] = []
-    log.info("Replaying test from %s.", split.test.start.date())
-    for day in progress(list(replay(split.test)), "Replaying test"):
-        for name in updatable:
-            routers[name] = Router(updated(routers[name].model, day.news, day.morning), "cpu")
-        live.add(day, routers[next(iter(models))])
-        for chunk in candidates.chunks(day):
-            pools.draw(chunk.threads, chunk.right, chunk.eligible)
-            days += [day.morning.date().isoformat()] * len(chunk.threads)
-            tables = [candidates.scores(router, chunk.questions) for router in routers.values()]
-            tables += baselines.scores(day, chunk.questions, list(chosen.values()))
-            for name, scores in zip([*routers, *chosen], tables, strict=True):
-                pools.add(name, scores, chunk.right)
-                found = zip(
-                    chunk.threads, chunk.right, mean_ranks(scores, chunk.right, chunk.eligible).tolist(), strict=True
-                )
-                ranks += [Rank(thread.id or "", name, candidates.names[user], rank) for thread, user, rank in found]
-    if not days:
-        raise CqaError("no test question's best answerer had answered before its day, so there is nothing to measure")
-    by_method: dict[str, list[float]] = defaultdict(list)
-    for rank in ranks:
-        by_method[rank.method].append(rank.rank)
-    best, table = compare(by_method, list(chosen), "mrr")
-    for name, setting in chosen.items():
-        table[name]["settings"] = {
-            key: value for key, value in setting._asdict().items() if value != Setting._field_defaults[key]
-        }
-    report = {
-        "task": "experts",
-        "questions": len(days),
-        "left_out": sum(right_user(thread) is not None for thread in split.test.questions()) - len(days),
-        "dev_from": split.dev.start,
-        "test_from": split.test.start,
-        "best_baseline": best,
-        "methods": {name: row for name, row in table.items() if not name.endswith(FROZEN)},
-        "frozen": {name: table[name + FROZEN] for name in updatable},
-        "pools": pools.report(),
-        "over_time": _over_time(days, {name: by_method[name] for name in (*models, best)}),
-        **live.report(),
-    }
-    return report, [rank for rank in ranks if not rank.method.endswith(FROZEN)]
+    for name in updatable:
+        record_router(name + FROZEN, Router(models[name], "cpu"), cases, candidates, board)
+
+    log.info("Tuning the simple methods on dev, and scoring them.")
+    chosen = on_dev.tune(scorable(mornings(split.dev)))
+    on_test.record(cases, chosen, board)
+    overall = _compared(board.ranks, chosen)
+    frozen = {name: overall["methods"].pop(name + FROZEN) for name in updatable}
+    ranks = {name: np.array(board.ranks[name]) for name in overall["methods"]}
+
+    parts, ranks_after_waiting = _after_waiting(split, models, on_dev, on_test)
+    if not parts:
+        notes.append(_NONE_WAITED)
+    if (not_busiest := ~on_test.is_among_busiest(cases)).any():
+        parts["not_busiest"] = _compared({name: found[not_busiest] for name, found in ranks.items()}, chosen)
+
+    names = display_names(threads)
+    report = RouterReport(
+        task="experts",
+        verdict=verdict_on(leader, overall, "mrr"),
+        notes=notes,
+        left_out=sum(right_user(thread) is not None for thread in split.test.questions()) - len(cases),
+        first_reply_share=sum(_is_decided_by_order(case.thread) for case in cases) / len(cases),
+        dev_from=split.dev.start,
+        test_from=split.test.start,
+        **overall,
+        frozen=frozen,
+        parts=parts,
+        pools=board.pools(),
+        over_time=_over_time(cases, {name: ranks[name] for name in (*models, overall["best_baseline"])}),
+        load=load.report(names),
+        calibration=confidence.report(),
+        topics=topics_at_risk(threads, names),
+    )
+    return BackTest(report, _lines(cases, ranks), ranks_after_waiting)
 
 
-def _over_time(days: list[str], ranks: Mapping[str, list[float]]) -> list[dict[str, Any]]:
-    spans = np.array_split(np.arange(len(days)), int(np.clip(len(days) // 80, 1, 10)))
+def _after_waiting(
+    split: Split, models: Mapping[str, Model], on_dev: Baselines, on_test: Baselines
+) -> tuple[dict[PartName, Comparison], list[Rank]]:
+    moments = after_waiting(split.test)
+    if not (cases := scorable(moments)):
+        return {}, []
+    log.info("Replaying %d questions that waited six hours.", len(cases))
+    board = WithSecondRound(next(iter(models)))
+    for moment, routers in replayed(models, moments):
+        for name, router in routers.items():
+            record_router(name, router, moment.cases, on_test.candidates, board)
+    chosen = on_dev.tune(scorable(after_waiting(split.dev)) or scorable(mornings(split.dev)))
+    on_test.record(cases, chosen, board)
+    parts: dict[PartName, Comparison] = {"waited": _compared(board.ranks, chosen)}
+    if any(board.second_round.values()):
+        parts["second_round"] = _compared(board.second_round, chosen)
+    return parts, _lines(cases, board.ranks)
+
+
+def _compared(ranks: Ranks, baselines: Mapping[str, Setting]) -> Comparison:
+    comparison = compare(ranks, baselines, "mrr")
+    for name, setting in baselines.items():
+        comparison["methods"][name]["settings"] = setting.chosen()
+    return comparison
+
+
+def _lines(cases: Sequence[Case], ranks: Ranks) -> list[Rank]:
     return [
-        {
-            "from": days[rows[0]],
-            "mrr": {name: float(np.mean(1 / np.array(values)[rows])) for name, values in ranks.items()},
-        }
+        Rank(case.id, method, cast(str, case.expert), float(found[row]))
+        for row, case in enumerate(cases)
+        for method, found in ranks.items()
+    ]
+
+
+def _is_decided_by_order(thread: Thread) -> bool:
+    """Whether the best answerer is only the first to reply, with no vote or accepted mark to single them out."""
+    if thread.expert:
+        return False
+    best, *others = helpful_answers(thread)
+    return merit(best) <= max([0, *(merit(other) for other in others if other.user != best.user)])
+
+
+def _over_time(cases: Sequence[Case], ranks: Mapping[str, np.ndarray]) -> list[Span]:
+    """Stretches of whole days with about as many questions each, or none if there are too few for a trend."""
+    count = min(len(cases) // _FEWEST_PER_SPAN, _MOST_SPANS)
+    days = np.array([case.now.date() for case in cases])
+    span_of_case = np.searchsorted(days, days) * count // len(cases)
+    spans = [np.flatnonzero(span_of_case == span) for span in np.unique(span_of_case)]
+    if len(spans) < _FEWEST_SPANS:
+        return []
+    return [
+        Span(
+            first_day=days[rows[0]],
+            last_day=days[rows[-1]],
+            mrr={name: float(np.mean(1 / found[rows])) for name, found in ranks.items()},
+        )
         for rows in spans
     ]

@@ -1,15 +1,14 @@
 """Finds the topics that rest on one person, or on nobody who is still active."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from datetime import datetime
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping
+from typing import cast
 
 from cqa_runtime.posts.dates import DAY
-from cqa_runtime.posts.threads import UNDATED, Thread, helpful_answers
+from cqa_runtime.posts.threads import Thread, helpful_answers
 from cqa_runtime.posts.timeline import last_posted
-from cqa_runtime.text.tokeniser import tokenise
-from cqa_train.evaluation.protocol import posted
+from cqa_train.evaluation.protocol import answered, posted
+from cqa_train.evaluation.report import TopicAtRisk
 
 _LOOK_BACK, _ACTIVE = 365 * DAY, 90 * DAY
 _FEWEST_QUESTIONS = 5
@@ -17,39 +16,51 @@ _ONE_PERSON_SHARE = 0.6
 _MOST_LISTED = 30
 
 
-def fragile_topics(threads: Sequence[Thread]) -> list[dict[str, Any]]:
-    """Over the last year. Topics are tags or, in a community without them, the words of titles."""
+def display_names(threads: Iterable[Thread]) -> dict[str, str]:
+    """Each answerer's latest name, else their handle. `threads` are in time order."""
+    answers = [answer for thread in threads for answer in thread.answers]
+    handles = {answer.user: f"@{answer.user_handle}" for answer in answers if answer.user and answer.user_handle}
+    return handles | {answer.user: answer.user_name for answer in answers if answer.user and answer.user_name}
+
+
+def topics_at_risk(threads: Collection[Thread], names: Mapping[str, str]) -> list[TopicAtRisk] | None:
+    """Over the last year, most asked about first. Topics are tags and categories; with none, the result is None."""
     end = max(map(last_posted, threads))
-    recent = [thread for thread in threads if posted(thread) > end - _LOOK_BACK]
-    tagged = any(thread.tags for thread in recent)
+    active = {
+        answer.user
+        for thread in threads
+        for answer in helpful_answers(thread)
+        if answered(answer, thread) > end - _ACTIVE
+    }
     asked: Counter[str] = Counter()
     helpers: dict[str, Counter[str]] = defaultdict(Counter)
-    last_seen: dict[str, datetime] = {}
-    names = {}
-    for thread in recent:
-        topics = set((thread.tags or []) if tagged else tokenise(thread.title or ""))
-        asked.update(topics)
-        answers = {answer.user or "": answer for answer in helpful_answers(thread)}
-        for user, answer in answers.items():
-            last_seen[user] = max(last_seen.get(user, UNDATED), answer.created or posted(thread))
-            names[user] = answer.user_name or user
-        for topic in topics:
-            helpers[topic].update(answers.keys())
-    rows = []
-    for topic in sorted((topic for topic in asked if asked[topic] >= _FEWEST_QUESTIONS), key=lambda t: (-asked[t], t)):
-        active = sum(last_seen[user] > end - _ACTIVE for user in helpers[topic])
-        main, count = max(helpers[topic].items(), key=lambda item: item[1], default=("", 0))
-        share = count / max(helpers[topic].total(), 1)
-        if not active or active == 1 or share >= _ONE_PERSON_SHARE:
-            risk = "rests on one person" if active else "nobody active"
-            rows.append(
-                {
-                    "topic": topic,
-                    "risk": risk,
-                    "questions": asked[topic],
-                    "active": active,
-                    "main": names.get(main),
-                    "share": share,
-                }
+    for thread in threads:
+        if posted(thread) > end - _LOOK_BACK:
+            answerers = sorted({cast(str, answer.user) for answer in helpful_answers(thread)})
+            for topic in _topics_of(thread):
+                asked[topic] += 1
+                helpers[topic].update(answerers)
+    common = [(topic, count) for topic, count in asked.most_common() if count >= _FEWEST_QUESTIONS]
+    if not common:
+        return None
+    risks = []
+    for topic, questions in common:
+        still_active = [(user, count) for user, count in helpers[topic].most_common() if user in active]
+        main, count = still_active[0] if still_active else (None, 0)
+        if len(still_active) <= 1 or count >= _ONE_PERSON_SHARE * helpers[topic].total():
+            risks.append(
+                TopicAtRisk(
+                    topic=topic,
+                    risk="rests on one person" if main else "nobody active",
+                    questions=questions,
+                    active=len(still_active),
+                    main=main and names.get(main, main),
+                    answered=count,
+                )
             )
-    return rows[:_MOST_LISTED]
+    return risks[:_MOST_LISTED]
+
+
+def _topics_of(thread: Thread) -> list[str]:
+    labels = [*(thread.tags or ()), thread.category or ""]
+    return sorted({label.strip().lower() for label in labels} - {""})
