@@ -11,7 +11,8 @@ import numpy as np
 from benchmarks.common import fastest
 from benchmarks.peers import Peer, faiss_router
 from cqa_runtime.formats.threads import read_threads
-from cqa_runtime.jobs.scoring import Job, Scorer
+from cqa_runtime.jobs.job import Job
+from cqa_runtime.jobs.scorer import Scorer
 
 _LONE_QUESTIONS = 300
 _TUNING_QUESTIONS = 2000

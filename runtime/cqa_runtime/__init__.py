@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cqa_runtime.answers.ranker import AnswerRanker
     from cqa_runtime.jobs.importing import import_threads
-    from cqa_runtime.jobs.scoring import Job, score
+    from cqa_runtime.jobs.job import Job
+    from cqa_runtime.jobs.scoring import score
     from cqa_runtime.jobs.updating import update
     from cqa_runtime.live.dispatcher import Dispatcher, Policy
     from cqa_runtime.routing.router import Router
@@ -19,7 +20,7 @@ _HOMES = {
     "AnswerRanker": "answers.ranker",
     "CqaError": "support.errors",
     "Dispatcher": "live.dispatcher",
-    "Job": "jobs.scoring",
+    "Job": "jobs.job",
     "Policy": "live.dispatcher",
     "Router": "routing.router",
     "import_threads": "jobs.importing",

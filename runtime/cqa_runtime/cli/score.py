@@ -20,8 +20,9 @@ from cqa_runtime.cli.options import (
     optional_date,
 )
 from cqa_runtime.formats.text import ReadOptions, extension
+from cqa_runtime.jobs.job import Job
 from cqa_runtime.jobs.output import OutputFormat
-from cqa_runtime.jobs.scoring import Job, score
+from cqa_runtime.jobs.scoring import score
 from cqa_runtime.live.dispatcher import Policy
 from cqa_runtime.support.console import log
 from cqa_runtime.support.errors import CqaError

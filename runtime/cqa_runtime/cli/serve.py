@@ -19,7 +19,7 @@ from cqa_runtime.cli.options import (
     TopK,
 )
 from cqa_runtime.formats.text import ReadOptions
-from cqa_runtime.jobs.scoring import Job
+from cqa_runtime.jobs.job import Job
 from cqa_runtime.live.policy import Policy
 from cqa_runtime.service.server import serve
 

@@ -13,7 +13,8 @@ from typing import Any
 import msgspec
 
 from cqa_runtime.jobs.accuracy import Counts
-from cqa_runtime.jobs.scoring import Job, Scorer
+from cqa_runtime.jobs.job import Job
+from cqa_runtime.jobs.scorer import Scorer
 from cqa_runtime.support.errors import CqaError, require
 from cqa_runtime.support.files import PathLike
 

@@ -15,7 +15,7 @@ from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from cqa_runtime.formats.records import number_questions
-from cqa_runtime.jobs.scoring import Job
+from cqa_runtime.jobs.job import Job
 from cqa_runtime.live.policy import Policy
 from cqa_runtime.routing.results import Routing
 from cqa_runtime.routing.router import Numbered

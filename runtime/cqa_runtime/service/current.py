@@ -7,7 +7,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from cqa_runtime.jobs.scoring import Job
+from cqa_runtime.jobs.job import Job
 from cqa_runtime.live.dispatcher import Dispatcher
 from cqa_runtime.live.ledger import LedgerError
 from cqa_runtime.live.people import Person, read_people

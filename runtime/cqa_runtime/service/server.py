@@ -4,7 +4,7 @@ import ipaddress
 import socket
 from contextlib import suppress
 
-from cqa_runtime.jobs.scoring import Job
+from cqa_runtime.jobs.job import Job
 from cqa_runtime.support.console import conclude, counted, log
 from cqa_runtime.support.errors import CqaError, require
 
