@@ -5,12 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from cqa_export.graphs import encoder_graph, ranker_graph
+from cqa_export.graphs import encoder_graph, ranker_graph, token_lengths
 from cqa_export.parity import check_ranker, check_rankings, check_router, trial_questions
 from cqa_export.succession import succeeding
 from cqa_runtime.backends.tensorrt.provenance import check_tensorrt, provenance
 from cqa_runtime.routing.router import Router
-from cqa_runtime.routing.state.keys import MOST_TAGS
 from cqa_runtime.store import folder
 from cqa_runtime.store.erasure import Forgotten
 from cqa_runtime.store.model import AnswerModel, Engines, ExpertModel, Model
@@ -88,7 +87,7 @@ def with_engines(model: Model, precision: Precision) -> ExpertModel:
 
     graph = model.encoder_graph if precision == "float32" else encoder_graph(model, precision)
     engines = Engines(
-        encoder=build_encoder(graph, model.manifest.settings["max_tokens"] + MOST_TAGS),
+        encoder=build_encoder(graph, *token_lengths(model)),
         step=build_step(model.users.vectors.shape[1], precision),
         built_for=provenance(model, precision),
     )

@@ -12,6 +12,7 @@ from torch.export import Dim
 from cqa_runtime.answers.inputs import InputBuilder
 from cqa_runtime.networks.encoders import load_encoder
 from cqa_runtime.posts.threads import Answer, Thread
+from cqa_runtime.routing.state.keys import MOST_TAGS
 from cqa_runtime.store.model import AnswerModel, ExpertModel
 from cqa_train.methods import load_method
 
@@ -20,8 +21,16 @@ OPSET = 18
 
 def encoder_graph(model: ExpertModel, precision: str = "float32") -> bytes:
     encoder = load_encoder(model).to(getattr(torch, precision))
-    tokens = {"tokens": torch.ones(3, 9, dtype=torch.int32)}
+    tokens = {"tokens": torch.ones(3, 10, dtype=torch.int32)}
     return _trace(encoder, tokens, {"tokens": ["batch", "length"]}, ["encodings"])
+
+
+def token_lengths(model: ExpertModel) -> tuple[int, int]:
+    """The fewest and the most columns that the encoder's input can have."""
+    terms = model.manifest.settings["max_tokens"] + MOST_TAGS
+    if model.manifest.encoder == "transformer":
+        return 2, 2 * max(terms, len(model.encoder["sentence.positions"]))
+    return 1, terms
 
 
 def ranker_graph(run: AnswerModel) -> bytes:

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 import pytest
 import torch
 
-from cqa_export.exporting import with_engines
+from cqa_export.exporting import with_engines, with_graph
 from cqa_runtime.backends.choice import BACKENDS, check_installed
 from cqa_runtime.backends.cuda import GraphBackend
 from cqa_runtime.backends.pytorch.backend import TorchBackend
@@ -14,6 +14,7 @@ from cqa_runtime.backends.sessions import CPU
 from cqa_runtime.backends.step_graph import SMALLEST_TILE
 from cqa_runtime.routing.router import Router
 from cqa_runtime.support.errors import CqaError
+from scoring.small_transformer import small_transformer
 from support import random_model
 
 ON_GPU = torch.cuda.is_available()
@@ -46,6 +47,11 @@ def crowd(formula_model):
     """Enough people for several tiles, and with biases so spread that most can be pruned."""
     many = random_model(users=9000)
     return replace(formula_model, users=replace(many.users, scale=many.users.scale / 3, bias=2 * many.users.bias))
+
+
+@pytest.fixture(scope="session")
+def transformer_model(formula_model):
+    return with_graph(small_transformer(formula_model, "bert")[0])
 
 
 @pytest.fixture(scope="session")

@@ -20,7 +20,7 @@ import onnxruntime
 import pytest
 
 from cqa_export.exporting import export, with_engines
-from cqa_export.graphs import encoder_graph
+from cqa_export.graphs import encoder_graph, token_lengths
 from cqa_runtime import CqaError, Router, update
 from cqa_runtime.backends import gpus
 from cqa_runtime.backends.step_graph import step_graph
@@ -149,9 +149,11 @@ def trt(building, plans, monkeypatch):
 
 
 @pytest.mark.parametrize("precision", ["float32", "float16"])
-def test_the_real_builder_takes_every_graph(building, formula_model, router_home, precision):
-    encoders = [encoder_graph(model, precision) for model in (formula_model, folder.load(router_home / "model"))]
-    plans = [*(building.build_encoder(graph, 64) for graph in encoders), building.build_step(200, precision)]
+def test_the_real_builder_takes_every_graph(building, formula_model, router_home, transformer_model, precision):
+    models = formula_model, folder.load(router_home / "model"), transformer_model
+    graphs = [model.encoder_graph if precision == "float32" else encoder_graph(model, precision) for model in models]
+    plans = [building.build_encoder(graph, *token_lengths(model)) for graph, model in zip(graphs, models, strict=True)]
+    plans.append(building.build_step(200, precision))
     assert all(len(plan) > 1000 for plan in plans)
 
 

@@ -4,12 +4,14 @@ score = scale[user] * (encode(question) . users[user]) + bias[user] + adjustment
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 NOBODY = -1
+
+Encoder = Callable[[np.ndarray], np.ndarray]  # As `Backend.encode`.
 
 
 class Adjustments(NamedTuple):

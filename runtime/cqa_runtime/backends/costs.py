@@ -10,7 +10,7 @@ from cqa_runtime.text.vocabulary import UNKNOWN
 
 # Enough questions to keep each kind of device busy.
 _TRIAL_QUESTIONS = {"cpu": 256, "cuda": 4096}
-_TRIAL_TOKENS = 16
+_TRIAL_TOKENS = {"cnn": 16, "bag": 16, "transformer": 48}
 _USUAL_K = 10
 
 
@@ -32,5 +32,7 @@ def seconds_per_question(backend: Backend, model: ExpertModel) -> float:
 def trial_tokens(model: ExpertModel, questions: int) -> np.ndarray:
     """Made-up questions. A vocabulary starts with its commonest words, so they are drawn by Zipf's law."""
     words = len(model.vocabulary)
-    ranks = words ** np.random.default_rng(0).random((questions, _TRIAL_TOKENS))
+    if model.manifest.encoder == "transformer":
+        words = min(words, len(model.encoder["sentence.pieces"]))
+    ranks = words ** np.random.default_rng(0).random((questions, _TRIAL_TOKENS[model.manifest.encoder or "bag"]))
     return ranks.astype(np.int32).clip(UNKNOWN, words - 1)

@@ -1,10 +1,13 @@
 """The formula in plain NumPy, with nothing to load or compile: the quickest way to score a few questions."""
 
+from functools import partial
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from cqa_runtime.backends.base import Adjustments, Backend, TopK, best_of
-from cqa_runtime.store.model import SMALLEST_NORM, ExpertModel
+from cqa_runtime.backends.base import Adjustments, Backend, Encoder, TopK, best_of
+from cqa_runtime.backends.graph_encoder import GraphEncoder
+from cqa_runtime.store.model import SMALLEST_NORM, ExpertModel, Weights
 
 _SCORES_PER_BLOCK = 1 << 24
 
@@ -14,36 +17,50 @@ class PlainBackend(Backend):
     compiled = False
 
     def __init__(self, model: ExpertModel, threads: int) -> None:
-        self._manifest, self._weights = model.manifest, model.encoder
-        self._users, self._scale, self._bias = model.users.vectors, model.users.scale, model.users.bias
+        self._encoder = self.open_encoder(model, threads)
+        self._users = model.users
+
+    def open_encoder(self, model: ExpertModel, threads: int) -> Encoder:
+        if model.manifest.encoder == "transformer":
+            return GraphEncoder(model, threads)
+        if model.manifest.encoder == "bag":
+            return partial(_encode_bags, model.encoder["embedding"])
+        return partial(_encode_cnn, model.encoder, model.manifest.settings["regions"])
 
     def encode(self, tokens: np.ndarray) -> np.ndarray:
-        is_bag = self._manifest.encoder == "bag"
-        vectors = np.stack(
-            [self._weights["embedding"][row].sum(axis=0) if is_bag else self._cnn(row) for row in tokens]
-        )
-        return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(SMALLEST_NORM)
+        return self._encoder(tokens)
 
     def top_k(self, tokens: np.ndarray, adjustments: Adjustments, barred: np.ndarray, k: int) -> TopK:
         encodings = self.encode(tokens)
-        bias = np.where(barred, np.float32(-np.inf), self._bias)
+        bias = np.where(barred, np.float32(-np.inf), self._users.bias)
         step = max(1, _SCORES_PER_BLOCK // len(bias))
         blocks = []
         for first in range(0, len(tokens), step):
-            scores = self._scale * (encodings[first : first + step] @ self._users.T) + bias
+            scores = self._users.scale * (encodings[first : first + step] @ self._users.vectors.T) + bias
             block = adjustments.between(first, first + step)
             scores[block.rows, block.users] += block.values
             blocks.append(best_of(scores, k))
         return TopK.joined(blocks)
 
-    def _cnn(self, tokens: np.ndarray) -> np.ndarray:
-        weights, regions, words = self._weights, self._manifest.settings["regions"], tokens[tokens > 0]
-        vectors = weights["embedding.weight"][np.pad(words, (0, max(max(regions) - len(words), 0)))]
-        pooled = [
-            np.tensordot(
-                sliding_window_view(vectors, region, 0), weights[f"filters.{index}.weight"], ((1, 2), (1, 2))
-            ).max(0)
-            + weights[f"filters.{index}.bias"]
-            for index, region in enumerate(regions)
-        ]
-        return weights["dense.weight"] @ np.concatenate(pooled).clip(0) + weights["dense.bias"]
+
+def _encode_bags(embedding: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+    return _unit_rows(np.stack([embedding[terms].sum(axis=0) for terms in tokens]))
+
+
+def _encode_cnn(weights: Weights, regions: list[int], tokens: np.ndarray) -> np.ndarray:
+    return _unit_rows(np.stack([_convolve(weights, regions, row[row > 0]) for row in tokens]))
+
+
+def _convolve(weights: Weights, regions: list[int], words: np.ndarray) -> np.ndarray:
+    padding = max(max(regions) - len(words), 0)
+    vectors = weights["embedding.weight"][np.pad(words, (0, padding))]
+    pooled = []
+    for index, region in enumerate(regions):
+        windows = sliding_window_view(vectors, region, axis=0)
+        products = np.tensordot(windows, weights[f"filters.{index}.weight"], axes=((1, 2), (1, 2)))
+        pooled.append(products.max(axis=0) + weights[f"filters.{index}.bias"])
+    return weights["dense.weight"] @ np.concatenate(pooled).clip(0) + weights["dense.bias"]
+
+
+def _unit_rows(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(SMALLEST_NORM)

@@ -4,11 +4,11 @@ With c a typical encoding, q.u <= c.u + |q - c|. A user's limit, bias + scale * 
 can score at a distance of 1 from c. A user's place in that order is their slot.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from cqa_runtime.backends.base import Encoder
 from cqa_runtime.store.model import ExpertModel
 
 # Covers float32 rounding, in a bound and in the exact score, relative to the size of the terms.
@@ -42,7 +42,7 @@ class Limits(NamedTuple):
         return np.maximum(excess * self.least_scale, excess * self.greatest_scale)
 
 
-def typical_encoding(model: ExpertModel, encode: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+def typical_encoding(model: ExpertModel, encode: Encoder) -> np.ndarray:
     """A CNN's pooled ReLUs are never negative, so its encodings cluster. Titles of the commonest words show where.
 
     The other encoders' point every way.

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cqa_runtime.networks.transformer import PREFIX, SentenceNetwork
 from cqa_runtime.store.model import SMALLEST_NORM, ExpertModel
+from cqa_runtime.text.interleaving import PIECE_COLUMNS, TERM_COLUMNS
 from cqa_runtime.text.vocabulary import PADDING
 
 M = TypeVar("M", bound=nn.Module)
@@ -64,6 +66,19 @@ class BagEncoder(nn.Module):
         return unit_rows(functional.embedding(tokens, self.embedding).sum(1))
 
 
+class TransformerEncoder(BagEncoder):
+    """The terms' vector, and beside it a pretrained sentence encoder's."""
+
+    def __init__(self, weights: Mapping[str, np.ndarray]) -> None:
+        super().__init__(*weights["embedding"].shape)
+        self.sentence = SentenceNetwork({name.removeprefix(PREFIX): array for name, array in weights.items()})
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        terms = super().forward(tokens[:, TERM_COLUMNS])
+        sentence = unit_rows(self.sentence(tokens[:, PIECE_COLUMNS])) * self.sentence.weight.float()
+        return unit_rows(torch.cat([terms, sentence], 1))
+
+
 def with_weights(module: M, weights: Mapping[str, np.ndarray]) -> M:
     module.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
     return module.eval()
@@ -71,6 +86,8 @@ def with_weights(module: M, weights: Mapping[str, np.ndarray]) -> M:
 
 def load_encoder(model: ExpertModel) -> nn.Module:
     weights = model.encoder
+    if model.manifest.encoder == "transformer":
+        return with_weights(TransformerEncoder(weights), weights)
     if model.manifest.encoder == "bag":
         return with_weights(BagEncoder(*weights["embedding"].shape), weights)
     regions = model.manifest.settings["regions"]

@@ -39,7 +39,7 @@ class Manifest(Struct, kw_only=True, frozen=True):
     method: str
     task: Literal["experts", "answers"] = "experts"
     tokeniser: str = TOKENISER
-    encoder: Literal["cnn", "bag"] | None = None
+    encoder: Literal["cnn", "bag", "transformer"] | None = None
     shortlist: int = 0  # How many people the second stage re-ranks, if there is one.
     signals: Signals = Signals()
     settings: dict[str, Any] = {}

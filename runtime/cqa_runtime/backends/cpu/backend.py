@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from cqa_runtime.backends.base import Adjustments, Backend, TopK
+from cqa_runtime.backends.base import Adjustments, Backend, Encoder, TopK
 from cqa_runtime.backends.cpu.encoders import BagEncoder, CnnEncoder
 from cqa_runtime.backends.cpu.scan import Scanner
+from cqa_runtime.backends.graph_encoder import GraphEncoder
 from cqa_runtime.backends.pruning import Limits, typical_encoding
 from cqa_runtime.store.model import ExpertModel
 
@@ -14,7 +15,7 @@ class CpuBackend(Backend):
 
     def __init__(self, model: ExpertModel, threads: int) -> None:
         self.concurrency = threads
-        self._encoder = CnnEncoder(model) if model.manifest.encoder == "cnn" else BagEncoder(model)
+        self._encoder = _open_encoder(model, threads)
         users, scale, bias = model.users.vectors, model.users.scale, model.users.bias
         limits = Limits.of(users, scale, bias, typical_encoding(model, self.encode))
         self._scanner = Scanner(users, scale, bias, limits, threads)
@@ -24,3 +25,9 @@ class CpuBackend(Backend):
 
     def top_k(self, tokens: np.ndarray, adjustments: Adjustments, barred: np.ndarray, k: int) -> TopK:
         return self._scanner.top_k(self.encode(tokens), adjustments, barred, k)
+
+
+def _open_encoder(model: ExpertModel, threads: int) -> Encoder:
+    if model.manifest.encoder == "transformer":
+        return GraphEncoder(model, threads)
+    return CnnEncoder(model) if model.manifest.encoder == "cnn" else BagEncoder(model)

@@ -13,9 +13,9 @@ Range = tuple[int, int, int]  # The least, usual and greatest size of a dynamic 
 _BATCH = (1, MOST_QUESTIONS, MOST_QUESTIONS)
 
 
-def build_encoder(graph: bytes, longest: int) -> bytes:
-    """For questions of up to `longest` tokens."""
-    return build_engine(graph, "the encoder", {"batch": _BATCH, "length": (1, longest, longest)})
+def build_encoder(graph: bytes, shortest: int, longest: int) -> bytes:
+    """For batches whose rows have that many tokens."""
+    return build_engine(graph, "the encoder", {"batch": _BATCH, "length": (shortest, longest, longest)})
 
 
 def build_step(size: int, precision: str) -> bytes:
