@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from cqa_runtime.answers.features import in_posting_order
+from cqa_runtime.answers.turns import in_posting_order
 from cqa_runtime.posts.threads import Thread
 from cqa_runtime.support.errors import require
 from cqa_runtime.text.tokeniser import answer_words, question_words

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
-from cqa_runtime.support.console import log
+from cqa_runtime.support.console import counted, log
 from cqa_runtime.support.errors import CqaError
 from cqa_runtime.support.files import PathLike
 from cqa_train.corpus import Corpus
@@ -65,7 +65,7 @@ def evaluate(
         vectors = sentence_vectors(split, encoder) if encoder else None
         report, ranks, _ = routers.back_test(split, models, caps, seed, vectors)
     if report["verdict"] and report["verdict"]["outcome"] == "too_small":
-        log.warning("warning: the test is too small to tell the methods apart (questions: %d).", report["questions"])
+        log.warning("A test of %s is too small to tell the methods apart.", counted(report["questions"], "question"))
     return report, ranks
 
 

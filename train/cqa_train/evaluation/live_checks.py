@@ -76,7 +76,7 @@ class LoadCheck:
                 people_asked=len(tally.sent),
                 busiest_three_share=sum(count for _, count in tally.sent.most_common(3)) / max(tally.sent.total(), 1),
                 most_in_a_day=tally.most_in_a_day,
-                busiest=[(names.get(user, user), count) for user, count in tally.sent.most_common(_BUSIEST_LISTED)],
+                busiest=[(names[user], count) for user, count in tally.sent.most_common(_BUSIEST_LISTED)],
             )
             for cap, tally in self._tallies.items()
         ]

@@ -10,8 +10,10 @@ from matplotlib import dates, rc_context, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from cqa_runtime.support.console import counted
 from cqa_train.evaluation import tables
 from cqa_train.evaluation.report import Report, RouterReport, lead_measure
+from cqa_train.evaluation.verdict import FEWEST_QUESTIONS
 from cqa_train.methods import ANSWER_RANKERS, ROUTERS
 
 _OURS, _OTHERS, _THIRD = "#1f6feb", "#7d8894", "#bf8700"
@@ -38,7 +40,13 @@ def render_page(report: Report) -> str:
         loader=jinja2.PackageLoader(__package__), autoescape=True, undefined=jinja2.StrictUndefined
     )
     return templates.get_template("report.html").render(
-        report=report, tables=tables, charts=charts, measure=lead_measure(report), trained=ROUTERS + ANSWER_RANKERS
+        report=report,
+        counted=counted,
+        fewest=FEWEST_QUESTIONS,
+        tables=tables,
+        charts=charts,
+        measure=lead_measure(report),
+        trained=ROUTERS + ANSWER_RANKERS,
     )
 
 
@@ -60,7 +68,8 @@ def _over_time(axes: Axes, report: RouterReport) -> None:
         values = [span["mrr"][name] for span in spans]
         axes.stairs(values, edges, baseline=None, label=name, color=colours.get(name, _THIRD), linewidth=2)
     axes.set(ylabel="MRR", ylim=(0, 1.1 * max(max(span["mrr"].values()) for span in spans)))
-    axes.set_xticks([edges[0], edges[len(edges) // 2], edges[-1]])
+    first_day, last_day = edges[0], edges[-1] - 1
+    axes.set_xticks([first_day, (first_day + last_day) // 2, last_day])
     axes.xaxis.set_major_formatter(dates.DateFormatter("%d %b\n%Y"))
 
 
@@ -69,7 +78,8 @@ def _calibration(axes: Axes, report: RouterReport) -> None:
         confidence, answered, _ = zip(*report["calibration"][places]["bins"], strict=True)
         axes.plot(confidence, answered, "o-", label=label, color=colour, markersize=4, clip_on=False)
     axes.axline((0, 0), slope=1, color=_OTHERS, linestyle="--", label="perfect")
-    axes.set(xlabel="Confidence given", ylabel="Share who answered", xlim=(0, None), ylim=(0, None))
+    limits = 0, min(1.05 * max(axes.dataLim.xmax, axes.dataLim.ymax, 0.05), 1)
+    axes.set(xlabel="Confidence given", ylabel="Share who answered", xlim=limits, ylim=limits)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(ticker.PercentFormatter(1, decimals=0))
         axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))

@@ -17,10 +17,13 @@ _MOST_LISTED = 30
 
 
 def display_names(threads: Iterable[Thread]) -> dict[str, str]:
-    """Each answerer's latest name, else their handle. `threads` are in time order."""
+    """Each answerer's latest name, else their handle, else their id. `threads` are in time order."""
     answers = [answer for thread in threads for answer in thread.answers]
+    users = {answer.user for answer in answers if answer.user}
+    ids = {user: f"user {user}" if user.isdigit() else user for user in users}
     handles = {answer.user: f"@{answer.user_handle}" for answer in answers if answer.user and answer.user_handle}
-    return handles | {answer.user: answer.user_name for answer in answers if answer.user and answer.user_name}
+    names = {answer.user: answer.user_name for answer in answers if answer.user and answer.user_name}
+    return ids | handles | names
 
 
 def topics_at_risk(threads: Collection[Thread], names: Mapping[str, str]) -> list[TopicAtRisk] | None:
@@ -54,7 +57,7 @@ def topics_at_risk(threads: Collection[Thread], names: Mapping[str, str]) -> lis
                     risk="rests on one person" if main else "nobody active",
                     questions=questions,
                     active=len(still_active),
-                    main=main and names.get(main, main),
+                    main=main and names[main],
                     answered=count,
                 )
             )
