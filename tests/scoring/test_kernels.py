@@ -63,6 +63,18 @@ def test_stopping_early_misses_no_one(side, spread):
     assert_scan_finds_the_best(vectors, scale, bias, np.float32([side, 0, 0]), questions, 3)
 
 
+@pytest.mark.parametrize("k", [97, 700])
+def test_a_deep_ranking_begins_with_the_shallow_one_to_the_last_bit(formula_model, k):
+    router = Router(formula_model, "cpu", threads=1)
+    titles = random_titles(200)
+    batch = router.batcher.batch([Thread(title=title, asker=f"u{row:05}") for row, title in enumerate(titles)])
+    batch.adjustments.values[::2] = 2.5
+    barred = np.arange(700) % 3 == 0
+    shallow, deep = (router.rank(batch, depth, barred) for depth in (90, k))
+    assert (deep.users[:, :90] == shallow.users).all() and (deep.scores[:, :90] == shallow.scores).all()
+    assert not barred[deep.users[deep.users >= 0]].any()
+
+
 def test_compiled_selection_orders_by_score_then_user():
     ordered = simd.njit(lambda pair: (unpack_score(pair), unpack_user(pair)))
     packed = simd.njit(lambda score, user: pack(np.float32(score), user))

@@ -14,6 +14,7 @@ import numpy as np
 
 from cqa_runtime.backends.base import NOBODY, Adjustments, TopK
 from cqa_runtime.backends.cpu.best import keep_best, pack, unpack_score, unpack_user
+from cqa_runtime.backends.cpu.dense import dense_top_k
 from cqa_runtime.backends.cpu.rounding import quantise, starting_sum
 from cqa_runtime.backends.cpu.simd import (
     LANES,
@@ -36,6 +37,8 @@ from cqa_runtime.backends.pruning import ROUNDING, Limits
 _BLOCK = 1024
 # Questions a tile. AVX2's byte product needs a register of its own, which leaves none for a fourth row of sums.
 TILE = 3 if SHORT_SUMS and LANES == 8 else ROWS
+# For a larger k, with fewer users than this for each place, scoring everyone costs less than keeping the best.
+_DEEPEST_SCAN, _USERS_PER_PLACE = 96, 16
 _STEP, _SLOPE, _CEILING = range(3)
 
 
@@ -67,13 +70,16 @@ class Scanner:
 
     def top_k(self, encodings: np.ndarray, adjustments: Adjustments, barred: np.ndarray, k: int) -> TopK:
         """For encodings whose norm is at most 1."""
+        index = self._index
+        if k > _DEEPEST_SCAN and k * _USERS_PER_PLACE > len(index.bias):
+            return dense_top_k(index.vectors, index.scale, index.bias, encodings, adjustments, barred, k)
         best = TopK(np.empty((len(encodings), k), np.int32), np.empty((len(encodings), k), np.float32))
         from_centre = encodings - self._limits.centre
         leeways = self._limits.leeways(np.sqrt(np.vecdot(from_centre, from_centre)))
         # A tile runs until its last question is done, so questions that will stop together share one.
         order = leeways.argsort()
         for first in range(0, len(order), _BLOCK):
-            _scan_block(self._index, encodings, order[first : first + _BLOCK], leeways, *adjustments, barred, *best)
+            _scan_block(index, encodings, order[first : first + _BLOCK], leeways, *adjustments, barred, *best)
         return best
 
 
