@@ -4,6 +4,7 @@ import zipfile
 import pytest
 
 from cqa_runtime import CqaError
+from cqa_runtime.formats.threads import read_merged
 from cqa_runtime.importers.base import SourceOptions
 
 
@@ -182,6 +183,18 @@ def test_deleted_answers_become_markers(table):
         "id,title,answerer,answer,deleted", "1,Jam,sam,Secret,1", "1,Jam,lee,Reboot,0", "2,Secret,sam,Secret,1"
     )
     assert (part["answers"][0], whole) == ({"deleted": True, "user": "sam"}, {"id": "2", "deleted": True})
+
+
+def test_an_ownerless_deleted_answer_does_not_take_its_thread_along(table):
+    (thread,) = table("id,title,answerer,answer,deleted", "1,Jam,,Secret,1", "1,Jam,lee,Done,0")
+    assert thread["answers"] == [{"deleted": True, "user": None}, {"user": "lee", "text": "Done"}]
+
+
+def test_a_deleted_ticket_with_no_id_has_the_key_that_it_had(table, tmp_path):
+    header, row = "title,requester,created,assignee,deleted", "Secret,kim@a.example,2024-03-01,sam,"
+    table(header, row)
+    (key,) = read_merged([tmp_path / "out.jsonl"])
+    assert table(header, row + "yes") == [{"id": key, "deleted": True}]
 
 
 def test_a_spreadsheet_is_named_as_one(imported, tmp_path):

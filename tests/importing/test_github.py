@@ -6,6 +6,7 @@ import pytest
 
 from cqa_runtime import CqaError
 from cqa_runtime.formats.threads import read_merged
+from cqa_runtime.importers.github.records import is_me_too
 from cqa_runtime.importers.github.resolvers import RESOLVER_FIELDS
 from cqa_runtime.posts.threads import right_user
 
@@ -110,6 +111,20 @@ def test_whoever_resolved_it_is_the_best_answerer(imported, saved, tmp_path, fie
     assert right_user(thread) == f"github.com:{expert}"
     assert {answer.user_handle.lower() for answer in thread.answers} == {"sam", expert}
     assert summary.left_out == {"answers": {'only "+1" or the like': 2}}
+
+
+@pytest.mark.parametrize(
+    "text", ["+1", "+100!", "👍" * 60, "I'm having the same issue", "Any update on this? Thanks", "同问"]
+)
+def test_a_comment_that_only_joins_in_is_no_answer(text):
+    assert is_me_too(text)
+
+
+@pytest.mark.parametrize(
+    "text", ["+1 day is the bug", "Same as #12", "Bump the version", "👍" * 60 + "x", "Thanks", "?"]
+)
+def test_a_short_answer_is_one(text):
+    assert not is_me_too(text)
 
 
 def test_a_resolver_who_commented_counts_once(imported, saved):

@@ -149,6 +149,11 @@ def test_xml_reads_alike_wherever_it_is_cut(size, encoding):
     assert len(rows) == 10 and (rows[1]["Title"], rows[1]["Body"]) == ("Crème & rye", "<p>a b</p>")
 
 
+def test_a_doctype_adds_nothing_to_the_rows(imported, saved):
+    content = dump('<row Id="1" PostTypeId="1" Title="Rye"/>', '<!DOCTYPE posts [<!ATTLIST row Body CDATA "x">]>')
+    assert "body" not in imported(saved("Posts.xml", content.decode()))[0][0]
+
+
 def test_memory_does_not_grow_with_the_xml(tmp_path):
     peaks = []
     for count in (3000, 15_000):

@@ -27,12 +27,13 @@ class RowParser:
         self._source, self._reading, self._on_row = source, reading, on_row
         self._decoder: codecs.IncrementalDecoder | None = None
         self._held = ""
-        self._depth = self._since_element = 0
+        self._open_elements: list[str] = []
+        self._since_element = 0
         self._parser = expat.ParserCreate("utf-8")
         # Or a long default in the DOCTYPE would be copied into every row.
         self._parser.specified_attributes = True
         self._parser.StartElementHandler = self._start
-        self._parser.EndElementHandler = self._end
+        self._parser.EndElementHandler = self._open_elements.remove
         self._parser.EntityDeclHandler = self._refuse_entity
 
     def feed(self, content: bytes, final: bool = False) -> None:
@@ -55,15 +56,12 @@ class RowParser:
             raise InputError(self._source, self._parser.CurrentLineNumber, error) from None
 
     def _start(self, name: str, attributes: dict[str, str]) -> None:
-        self._depth += 1
+        self._open_elements.append(name)
         self._since_element = 0
-        if self._depth > XML_DEPTH:
+        if len(self._open_elements) > XML_DEPTH:
             raise ValueError(f"nested deeper than the limit of {XML_DEPTH} levels")
         if name == "row":
             self._on_row(attributes)
-
-    def _end(self, _: str) -> None:
-        self._depth -= 1
 
     def _refuse_entity(self, name: str, *_: Any) -> None:
         raise ValueError(f"declares the entity {name}; cqa does not expand entities")

@@ -48,8 +48,9 @@ def _joined(pieces: Pieces) -> Thread | None:
     if pieces.tags:
         thread.tags = list(dict.fromkeys((thread.tags or []) + pieces.tags))
     if pieces.accepted:
+        chosen = pieces.accepted[-1]
         for answer in thread.answers:
-            answer.accepted = None if answer.deleted else answer.id == pieces.accepted[-1]
+            answer.accepted = None if answer.deleted else answer.id == chosen
     if pieces.resolutions:
         _credit(thread, pieces.key, reduce(_later, pieces.resolutions))
     return thread
@@ -89,27 +90,32 @@ def _later(one: Resolution, other: Resolution) -> Resolution:
 
 def _credit(thread: Thread, key: str, resolution: Resolution) -> None:
     """Accept each resolver's last reply. One who wrote none gets an answer that stands for the resolving."""
-    replies = sorted((a for a in thread.answers if a.user and not a.deleted), key=lambda a: a.created or UNDATED)
-    last_reply_by = {str(reply.user).casefold(): reply for reply in replies}
+    last_reply_by = _last_replies(thread.answers) if thread.answers else {}
     for place, credit in enumerate(resolution.credits, 1):
         if reply := last_reply_by.get(str(credit.user).casefold()):
             reply.accepted = True
         else:
-            thread.answers.append(structs.replace(credit, id=f"{key}{RESOLVER_MARK}{place}", accepted=True))
+            credit.id, credit.accepted = f"{key}{RESOLVER_MARK}{place}", True
+            thread.answers.append(credit)
+
+
+def _last_replies(answers: list[Answer]) -> dict[str, Answer]:
+    in_order = sorted(answers, key=lambda answer: answer.created or UNDATED)
+    return {answer.user.casefold(): answer for answer in in_order if answer.user and not answer.deleted}
 
 
 def _published(thread: Thread, site: Site, authors: Authors) -> Thread:
     thread.id = qualified(site, thread.id)
     asker = authors.of(site, thread.asker, thread.asker_name, thread.asker_handle)
-    thread.asker, thread.asker_name, thread.asker_handle, _ = asker
+    thread.asker, thread.asker_name, thread.asker_handle = asker.user, asker.name, asker.handle
     if thread.url and thread.url.startswith("/"):
         thread.url = site.address and site.address + thread.url
     kept = []
     for answer in thread.answers:
         answer.id = qualified(site, answer.id)
         author = authors.of(site, answer.user, answer.user_name, answer.user_handle)
-        answer.user, answer.user_name, answer.user_handle, is_bot = author
-        if is_bot:
+        answer.user, answer.user_name, answer.user_handle = author.user, author.name, author.handle
+        if author.is_bot:
             site.leave_out("answers", "by a bot or system account")
         elif answer.deleted:
             kept.append(structs.replace(answer, user_name=None, user_handle=None))

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from cqa_runtime.importers.spool import Account, Site, Spool
 
@@ -11,7 +12,7 @@ _BRACKETED_ADDRESS = re.compile(r"<[^<>@]*@[^<>]*>|\([^()@]*@[^()]*\)")
 _AUTHORS_REMEMBERED = 1 << 16
 
 
-class Author(NamedTuple):
+class Author(Struct, frozen=True, gc=False):
     user: str | None = None
     name: str | None = None
     handle: str | None = None
@@ -19,6 +20,7 @@ class Author(NamedTuple):
 
 
 _NOBODY, _BOT = Author(), Author(is_bot=True)
+_UNLISTED = Account()
 
 
 def qualified(site: Site, own_id: str | None) -> str | None:
@@ -35,7 +37,7 @@ class Authors:
         """Bots and deleted accounts have no id, name or handle."""
         if not user:
             return _NOBODY
-        account = site.account(user) or Account()
+        account = site.account(user) or _UNLISTED
         if account.standing == "deleted":
             return _NOBODY
         author = _without_addresses(site, user, account.name or name, account.handle or handle)
@@ -49,7 +51,7 @@ class Authors:
         everyone = {}
         for site, user, name, handle in dict.fromkeys(self._spool.authors()):
             if user:
-                account = site.account(user) or Account()
+                account = site.account(user) or _UNLISTED
                 author = _without_addresses(site, user, account.name or name, account.handle or handle)
                 everyone[author.user] = Identity(author.user or "", author.handle, author.name)
         people, ids = People.of(everyone.values()), set()

@@ -31,6 +31,8 @@ class record_at:
         pass
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if error is None:
+            return
         if isinstance(error, KeyError):
             raise InputError(self.source, self.line, f"the record has no {error}") from None
         if isinstance(error, RecursionError):
@@ -41,8 +43,10 @@ class record_at:
 
 def optional_text(value: object) -> str | None:
     """A JSON value that should be text or a number. Raises ValueError if it is anything else but null."""
+    if value is None or (isinstance(value, str) and value.isascii()):
+        return value
     text = to_text(value)
-    if text is None or isinstance(text, str):
+    if isinstance(text, str):
         return text
     raise ValueError(f"expected text, but found {str(value)[:60]}")
 

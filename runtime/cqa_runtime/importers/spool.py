@@ -3,11 +3,10 @@
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby
 from operator import itemgetter
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 import msgspec
 from msgspec import Struct
@@ -17,9 +16,10 @@ from cqa_runtime.support.errors import CqaError
 
 Kind = Literal["questions", "answers", "other"]
 Standing = Literal["person", "bot", "deleted"]
+_PersonRow = tuple[int, str, str | None, str | None, Standing]
 
 
-class Account(NamedTuple):
+class Account(Struct, frozen=True, gc=False):
     name: str | None = None
     handle: str | None = None
     standing: Standing = "person"
@@ -59,8 +59,7 @@ INSERT INTO people VALUES (?, ?, ?, ?, ?) ON CONFLICT (site, user) DO UPDATE SET
 """
 
 
-@dataclass(slots=True)
-class Pieces:
+class Pieces(Struct, gc=False):
     """All that the sources said of one thread, in the order they said it."""
 
     site: "Site"
@@ -108,7 +107,7 @@ class Site:
         self._spool.add(self.number, key, _EXTENT, extent)
 
     def person(self, user: str, name: str | None, handle: str | None = None, standing: Standing = "person") -> None:
-        self._spool.add_person(self.number, user, name or None, handle or None, standing)
+        self._spool.add_person((self.number, user, name or None, handle or None, standing))
 
     def account(self, user: str) -> Account | None:
         return self._spool.account(self.number, user)
@@ -125,7 +124,8 @@ class Spool:
         self.left_out: Counter[tuple[Kind, str]] = Counter()
         self.notes: dict[str, None] = {}  # A set that keeps its order.
         self._posts: list[tuple[int, str, int, bytes]] = []
-        self._people: list[tuple[int, str, str | None, str | None, Standing]] = []
+        self._people: dict[_PersonRow, None] = {}  # Most sources repeat a person with each post.
+        self._has_people = False
 
     def __enter__(self) -> Self:
         return self
@@ -149,23 +149,27 @@ class Spool:
     def add(self, site: int, key: str, kind: int, content: object) -> None:
         self._posts.append((site, key, kind, _encode(content)))
         if len(self._posts) >= _ROWS_PER_WRITE:
-            self._write()
+            self._write_posts()
 
-    def add_person(self, site: int, user: str, name: str | None, handle: str | None, standing: Standing) -> None:
-        self._people.append((site, user, name, handle, standing))
+    def add_person(self, person: _PersonRow) -> None:
+        self._people[person] = None
+        self._has_people = True
         if len(self._people) >= _ROWS_PER_WRITE:
-            self._write()
+            self._write_people()
 
     def account(self, site: int, user: str) -> Account | None:
         if self._people:
-            self._write()
+            self._write_people()
+        if not self._has_people:
+            return None
         query = "SELECT name, handle, standing FROM people WHERE site = ? AND user = ?"
         row = self._database.execute(query, (site, user)).fetchone()
         return Account(*row) if row else None
 
     def seal(self) -> None:
         """Call when all is read, before `authors` or `threads`. Sites that ended up with one label become one site."""
-        self._write()
+        self._write_posts()
+        self._write_people()
         self._database.execute("CREATE INDEX by_thread ON posts (site, thread)")
         first_with: dict[str, Site] = {}
         for site in self.sites:
@@ -206,8 +210,10 @@ class Spool:
                 by_kind[kind].append(piece)
             yield Pieces(self.sites[number], key, exports, *by_kind)
 
-    def _write(self) -> None:
+    def _write_posts(self) -> None:
         self._database.executemany("INSERT INTO posts VALUES (?, ?, ?, ?)", self._posts)
-        self._database.executemany(_ADD_PERSON, self._people)
         self._posts.clear()
+
+    def _write_people(self) -> None:
+        self._database.executemany(_ADD_PERSON, self._people)
         self._people.clear()

@@ -91,7 +91,7 @@ class Tally:
         self._undated += thread.created is None
         self._anonymous += thread.asker is None
         met = {thread.asker}
-        for answer in sorted(thread.answers, key=_written_at):
+        for answer in sorted(thread.answers, key=_written_at) if len(thread.answers) > 1 else thread.answers:
             if answer.deleted:
                 summary.deletions += 1
                 continue

@@ -45,6 +45,8 @@ def merge_answers(exports: Iterable[list[Answer]]) -> list[Answer]:
 
 def is_settled(answers: list[Answer]) -> bool:
     """Whether merging would leave these answers as they are."""
+    if len(answers) < 2:
+        return not (answers and answers[0].deleted)
     return len({answer_key(answer) for answer in answers if not answer.deleted}) == len(answers)
 
 

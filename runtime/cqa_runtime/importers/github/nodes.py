@@ -42,32 +42,42 @@ def nodes_of(value: Any) -> list[Any]:
 
 def address_of(record: Record) -> Address | None:
     """Where a thread is, as it or one of its comments says."""
-    for post in [record, *nodes_of(record.get("comments"))]:
-        for name in ("url", "html_url", "issue_url"):
-            if found := _THREAD_URL.match(optional_text(post.get(name)) or ""):
-                return Address(**found.groupdict())
-    return None
+    return _own_address(record) or next(filter(None, map(_own_address, nodes_of(record.get("comments")))), None)
+
+
+def _own_address(post: Record) -> Address | None:
+    url = post.get("html_url") or post.get("issue_url") or post.get("url")
+    found = _THREAD_URL.match(optional_text(url) or "") if url else None
+    return Address(*found.groups()) if found else None
 
 
 def user_of(site: Site, account: Record | str | None) -> str | None:
     """Registers an account and gives its id, or None if it was deleted."""
-    account = {"login": account} if isinstance(account, str) else account or {"login": None}
-    login = _login(account)
+    login = _login(account) if account else ""
     user = login.lower()
     if user in ("", "ghost"):
         return None
-    site.person(user, login, login, "bot" if is_bot(account) else "person")
+    site.person(user, login, login, "bot" if _is_marked_as_bot(account) or _is_a_bots_login(user) else "person")
     return user
 
 
 def is_bot(account: Record | str) -> bool:
-    account = {"login": account} if isinstance(account, str) else account
-    login = _login(account).lower()
-    is_marked = account.get("is_bot") or "Bot" in (account.get("__typename"), account.get("type"))
-    return bool(is_marked or login.endswith("[bot]") or login.startswith("app/") or login in _KNOWN_BOTS)
+    return _is_marked_as_bot(account) or _is_a_bots_login(_login(account).lower())
 
 
-def _login(account: Record) -> str:
+def _is_marked_as_bot(account: Record | str | None) -> bool:
+    if not isinstance(account, dict):
+        return False
+    return bool(account.get("is_bot")) or "Bot" in (account.get("__typename"), account.get("type"))
+
+
+def _is_a_bots_login(login: str) -> bool:
+    return login in _KNOWN_BOTS or login.endswith("[bot]") or login.startswith("app/")
+
+
+def _login(account: Record | str) -> str:
+    if isinstance(account, str):
+        return optional_text(account) or ""
     for name in ("login", "username"):
         if name in account:
             return optional_text(account[name]) or ""

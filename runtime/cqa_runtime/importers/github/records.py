@@ -82,7 +82,7 @@ def _add_comments(site: Site, key: str, node: Record) -> None:
         site.extent(key, Extent([str(comment.get("id") or place) for place, comment in enumerate(comments)], [], total))
     is_chosen_met = False
     for comment in comments:
-        for post in [comment, *nodes_of(comment.get("replies"))]:
+        for post in [comment, *nodes_of(comment["replies"])] if "replies" in comment else [comment]:
             accepted = bool(post.get("isAnswer") or (chosen and _is_same(post, chosen)))
             is_chosen_met |= accepted
             if post is comment or accepted or _is_withdrawn(post):
@@ -105,14 +105,13 @@ def _add_lone_comment(site: Site, comment: Record) -> None:
 
 def _add_comment(site: Site, key: str, comment: Record, accepted: bool | None) -> None:
     text, own_id = _text(comment), optional_text(comment.get("id"))
+    user, created = user_of(site, comment.get("author")), _date(comment, "createdAt")
     if _is_withdrawn(comment):
         site.leave_out("answers", "hidden or deleted")
-        user, created = user_of(site, comment.get("author")), _date(comment, "createdAt")
         site.answer(key, Answer(id=own_id, user=user, created=created, deleted=True))
     elif not accepted and text and is_me_too(text):
         site.leave_out("answers", 'only "+1" or the like')
     else:
-        user, created = user_of(site, comment.get("author")), _date(comment, "createdAt")
         site.answer(
             key, Answer(id=own_id, user=user, text=text, votes=_votes(comment), accepted=accepted, created=created)
         )

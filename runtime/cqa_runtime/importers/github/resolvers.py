@@ -18,11 +18,14 @@ timelineItems(last: 1, itemTypes: [CLOSED_EVENT]) { nodes { ... on ClosedEvent {
 } } } }
 """
 
+_RESOLVER_SIGNS = frozenset({"assignees", "closedByPullRequestsReferences", "timelineItems"})
 _NOT_FIXED = {"NOT_PLANNED", "DUPLICATE"}
 
 
 def resolvers_of(site: Site, issue: Record) -> list[str]:
     """Who wrote the fix, else the assignees. Whoever closed the issue may only have merged the fix."""
+    if _RESOLVER_SIGNS.isdisjoint(issue):
+        return []
     is_open = str(issue.get("state")).upper() == "OPEN" or issue.get("closed") is False
     if is_open or str(issue.get("stateReason")).upper() in _NOT_FIXED:
         return []

@@ -1,6 +1,6 @@
 """Walks a Slack export: a zip or a folder, of one workspace or of an Enterprise Grid's many."""
 
-import io
+import codecs
 import unicodedata
 import zipfile
 import zlib
@@ -11,8 +11,8 @@ from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
 from cqa_runtime.formats.json_values import json_values
-from cqa_runtime.formats.limits import check_unpacked
-from cqa_runtime.formats.text import lines_of
+from cqa_runtime.formats.limits import LINE_CHARACTERS, check_unpacked
+from cqa_runtime.formats.text import Lines, undecodable
 from cqa_runtime.importers.base import SourceOptions, optional_text, record_at, required_text
 from cqa_runtime.importers.slack.messages import add_message, add_user, site_in
 from cqa_runtime.importers.spool import Site, Spool
@@ -20,6 +20,7 @@ from cqa_runtime.support.errors import CqaError
 
 CHANNELS = "channels.json"
 
+_BLOCK = 1 << 16
 _CONVERSATION_LISTS = (CHANNELS, "groups.json", "dms.json", "mpims.json")
 _GRID_USERS = "org_users.json"
 _USER_LISTS = ("users.json", _GRID_USERS)
@@ -39,9 +40,20 @@ class _Export:
 
     def records(self, file: PurePosixPath) -> Iterator[tuple[record_at, Any]]:
         source = f"{self.path}/{file}"
-        with io.TextIOWrapper(self.open(file), "utf-8-sig") as text:
-            for line, record in json_values(lines_of(text, source, long_array=True), source):
+        with self.open(file) as stream:
+            for line, record in json_values(_blocks_of_lines(stream, source), source):
                 yield record_at(source, line), record
+
+
+def _blocks_of_lines(stream: IO[bytes], source: str) -> Lines:
+    """Slack gives each field a line, so reading line by line would take longer than parsing."""
+    decode, line = codecs.getincrementaldecoder("utf-8-sig")().decode, 1
+    while block := stream.read(_BLOCK) + stream.readline(LINE_CHARACTERS):
+        try:
+            yield line, decode(block)
+        except UnicodeDecodeError as error:
+            raise undecodable(source, line, error) from None
+        line += block.count(b"\n")
 
 
 def is_export(folder: Path) -> bool:

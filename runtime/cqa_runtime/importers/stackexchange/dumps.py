@@ -31,17 +31,16 @@ class _Dump:
         if host := _HOST.match(path.name) or _HOST.match(path.resolve().parent.name):
             self.site.address = f"https://{host[0]}"
         self._dates = DateReader()
-        self._first: tuple[int, str, str] | None = None
+        self._first: tuple[int, str] | None = None
 
     def post(self, row: dict[str, str]) -> None:
         if "PostTypeId" not in row:
             raise ValueError("the row has no PostTypeId, so this is not the Posts.xml of a dump")
         add_post(self.site, row, self._dates)
-        post, created = row.get("Id", ""), row.get("CreationDate", "")
-        order = len(post), post, created
-        if self._first is None or order < self._first:
-            self._first = order
-            self.site.label = "se-" + hashlib.sha256(f"{post} {created}".encode()).hexdigest()[:6]
+        post = row.get("Id", "")
+        if self._first is None or (len(post), post) < self._first:
+            self._first = len(post), post
+            self.site.label = "se-" + hashlib.sha256(f"{post} {row.get('CreationDate', '')}".encode()).hexdigest()[:6]
 
     def user(self, row: dict[str, str]) -> None:
         user = row.get("Id", "")
