@@ -24,12 +24,9 @@ class Header:
     line: str
     delimiter: str
     spellings: list[str]  # As written, for messages.
+    names: list[str]
     above: Sequence[str] = ()
     below: Sequence[str] = ()  # Only the first few lines.
-
-    @property
-    def names(self) -> list[str]:
-        return list(map(column_name, self.spellings))
 
     @property
     def width(self) -> int:
@@ -58,10 +55,7 @@ def find_header(head: list[str], recognised: Recognised) -> Header | None:
     for place, line in enumerate(head):
         if len(line) > _LONGEST_HEADER:
             continue
-        readings = (
-            Header(line, delimiter, next(_split([line], delimiter), []), head[:place], head[place + 1 :])
-            for delimiter in _DELIMITERS
-        )
+        readings = (_as_header(head, place, delimiter) for delimiter in _DELIMITERS)
         plausible = [header for header in readings if _is_plausible(header) and recognised(header.names)]
         header = max(plausible, key=lambda header: (header.width, len(header.spellings)), default=None)
         if header and header.width > 1 and not (lone and header.is_spaced):
@@ -70,6 +64,11 @@ def find_header(head: list[str], recognised: Recognised) -> Header | None:
         if header and header.width == 1:
             lone = lone or header
     return lone
+
+
+def _as_header(head: list[str], place: int, delimiter: str) -> Header:
+    spellings = next(_split([head[place]], delimiter), [])
+    return Header(head[place], delimiter, spellings, list(map(column_name, spellings)), head[:place], head[place + 1 :])
 
 
 def _split(lines: Sequence[str], delimiter: str) -> Iterator[list[str]]:

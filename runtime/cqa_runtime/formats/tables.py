@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator
 from datetime import date
 
 from cqa_runtime.formats import parquet
@@ -15,20 +15,12 @@ from cqa_runtime.formats.values import plain, to_text
 from cqa_runtime.support.errors import InputError
 from cqa_runtime.support.files import PathLike
 
-Rows = Iterator[tuple[int, dict[str, str]]]
 Cells = Iterator[tuple[int, list[str]]]
 
 _TOTALS = {"total", "totals", "grand total"}
 _FIGURE = re.compile(r"-?[\d.,\s]*")
 _RULE = re.compile(r":?-{3,}:?")
 _NO_VALUE = {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaT", "NULL", "null", "NaN", "nan", "None", "\\N", "-"}
-
-
-def open_table(path: PathLike, recognised: Recognised, reading: ReadOptions) -> tuple[Header | None, Rows]:
-    """As open_cells, with each row's filled cells by name. Of two columns with one name, the last filled counts."""
-    header, rows = open_cells(path, recognised, reading)
-    names = header.names if header else []
-    return header, ((line, {n: cell for n, cell in zip(names, cells, strict=True) if cell}) for line, cells in rows)
 
 
 def open_cells(path: PathLike, recognised: Recognised, reading: ReadOptions) -> tuple[Header | None, Cells]:
@@ -38,12 +30,6 @@ def open_cells(path: PathLike, recognised: Recognised, reading: ReadOptions) -> 
     head, lines = peek(numbered_lines(path, reading), HEADER_SEARCH_LINES)
     header = find_header(head, recognised)
     return header, without_totals(table_cells(header, lines, str(path))) if header else iter(())
-
-
-def roles_of(names: Collection[str], aliases: Mapping[str, tuple[str, ...]]) -> dict[str, str]:
-    """For each role, the first of its column names that the table has."""
-    found = {role: next((name for name in options if name in names), "") for role, options in aliases.items()}
-    return {role: name for role, name in found.items() if name}
 
 
 def table_cells(header: Header, lines: Lines, source: str) -> Cells:
@@ -129,7 +115,7 @@ def _parquet_cells(path: PathLike, recognised: Recognised) -> tuple[Header | Non
 
     with open_bytes(path) as stream:
         spellings, _ = parquet.read_rows(stream, str(path))
-    header = Header("", ",", spellings)
+    header = Header("", ",", spellings, list(map(column_name, spellings)))
     return (header, rows()) if recognised(header.names) else (None, iter(()))
 
 
