@@ -1,5 +1,6 @@
 """What all commands share: logging, --version, and turning failures into a message and an exit code."""
 
+import atexit
 import gc
 import inspect
 import os
@@ -95,6 +96,9 @@ def _run(app: typer.Typer) -> None:
         signal.signal(signal.SIGINT, interrupt)
     # Commands make millions of lists and few cycles, so most collections would be wasted.
     gc.set_threshold(500_000, 50, 50)
+    gc.enable()
+    # Python's last collection would visit every object, only to free memory that the system is about to take back.
+    atexit.register(gc.freeze)
     try:
         log_to_stderr()
         app()

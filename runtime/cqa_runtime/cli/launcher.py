@@ -3,6 +3,7 @@
 This module imports next to nothing, so that Ctrl-C is handled before the slow imports begin.
 """
 
+import gc
 import os
 import signal
 import sys
@@ -36,6 +37,7 @@ def launch(name: str) -> None:
     """Import one command and run it on this process's arguments."""
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _stop_at_once)
+    gc.disable()  # Importing makes many objects and no garbage. The command turns collection on again.
     import_module(COMMANDS[name].module).main()
 
 
