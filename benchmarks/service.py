@@ -1,16 +1,21 @@
-"""Latency and throughput of cqa-serve on the physics model. The clients share the machine with it."""
+"""What caps and reasons cost, in cqa-serve and for a batch in Python. The clients share the machine with it."""
 
 import asyncio
+import json
 import re
 import socket
 import subprocess
 import time
 from contextlib import contextmanager
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.common import arguments, command, hardware, print_table
+from benchmarks.common import arguments, command, fastest, hardware, print_table
 from benchmarks.workloads import Workloads
+from cqa_runtime import Dispatcher, Policy, Router
+
+_SENT_ALONE, _SENT_TOGETHER, _CLIENTS = 500, 5000, 32
 
 
 @contextmanager
@@ -56,31 +61,55 @@ def load(port, target, bodies, clients):
     return len(times) / (time.perf_counter() - started), times, sum(failures)
 
 
-def main():
-    options = arguments(__doc__).parse_args()
-    print(hardware())
-    loads, rows = Workloads(options.data, options.work), []
-    model, bodies = loads.trained("physics", "router"), loads.questions("physics").read_bytes().splitlines()
-    (ledger := options.work / "ledger.sqlite").unlink(missing_ok=True)
+def service_rows(model, bodies, work):
+    """Each case has its own service and ledger, and gets the same distinct questions."""
     cases = {
-        "plain": ("/route", []),
-        "reasons": ("/route?explain=true", []),
-        "daily cap": ("/route?top_k=3", ["--daily-cap", 20, "--ledger", ledger]),
+        "plain": ("/route?top_k=3", []),
+        "daily cap of 20": ("/route?top_k=3", ["--daily-cap", 20]),
+        "weekly cap of 20": ("/route?top_k=3", ["--weekly-cap", 20]),
+        "plain, top 10": ("/route", []),
+        "reasons, top 10": ("/route?explain=true", []),
     }
-    for name, (target, extra) in cases.items():
-        with serving(model, *extra) as port:
-            for clients, part in ((1, bodies[:1000]), (32, bodies[1000 : 21_000 if name == "plain" else 5000])):
-                rate, times, failed = load(port, target, part, clients)
-                rows.append(
-                    [
-                        name,
-                        clients,
-                        f"{rate:,.0f}",
-                        *(f"{value:.1f}" for value in np.percentile(times, [50, 99])),
-                        failed,
-                    ]
-                )
-    print_table("A distinct question per request", ["", "Clients", "Requests/s", "p50 ms", "p99 ms", "Errors"], rows)
+    alone, together = bodies[:_SENT_ALONE], bodies[_SENT_ALONE:]
+    for name, (target, options) in cases.items():
+        with TemporaryDirectory(dir=work) as place, serving(model, "--ledger", f"{place}/ledger", *options) as port:
+            _, lone_times, lone_failures = load(port, target, alone, 1)
+            rate, times, failures = load(port, target, together, _CLIENTS)
+        if name.startswith("plain"):
+            plain_rate = rate
+        latencies = [*np.percentile(lone_times, [50, 99]), np.percentile(times, 99)]
+        rates = f"{rate:,.0f}", f"{rate / plain_rate:.0%}"
+        yield [name, *(f"{value:.1f}" for value in latencies), *rates, lone_failures + failures]
+
+
+def batch_rows(model, questions):
+    router = Router(model)
+
+    def seconds(batch, policy):
+        return fastest(lambda: list(Dispatcher(router).route_many(batch, policy)), 2)
+
+    for size, cap in ((1000, 50), (1000, 5), (10_000, 500), (10_000, 50)):
+        batch = questions[:size]
+        plain, capped = seconds(batch, Policy()), seconds(batch, Policy(top_k=3, cap=cap))
+        yield [f"{len(batch):,}", cap, f"{plain:.3f}", f"{capped:.3f}", f"{capped / plain:.1f}x"]
+
+
+def main():
+    parser = arguments(__doc__)
+    parser.add_argument("--community", default="physics")
+    options = parser.parse_args()
+    print(hardware())
+    loads = Workloads(options.data, options.work)
+    model = loads.trained(options.community, "router")
+    # Under new ids the model does not know them as answered, just as with questions that arrive at a live site.
+    lines = loads.questions(options.community, 10_000).read_bytes().splitlines()
+    questions = [json.loads(line) | {"id": f"new-{number}"} for number, line in enumerate(lines)]
+    bodies = [json.dumps(question).encode() for question in questions[: _SENT_ALONE + _SENT_TOGETHER]]
+    many = f"{_CLIENTS} clients"
+    header = ["", "One client, p50 ms", "p99 ms", f"{many}, p99 ms", "Requests/s", "Of plain", "Errors"]
+    print_table("The service, a question per request", header, list(service_rows(model, bodies, options.work)))
+    header = ["Questions", "Cap", "Plain top 10, s", "Top 3 under the cap, s", "Ratio"]
+    print_table("A batch in Python", header, list(batch_rows(model, questions)))
 
 
 if __name__ == "__main__":

@@ -1,13 +1,10 @@
-"""Both pages in a real browser, with text made of HTML wherever users can write."""
+"""The service's pages in a real browser, with text made of HTML wherever users can write."""
 
 import shutil
 
 import pytest
 
 from cqa_runtime import update
-from cqa_train.evaluation.evaluate import evaluate
-from cqa_train.evaluation.page import render_page
-from examples.community import make_threads
 from support import write_lines
 
 HOSTILE = '"><img id=planted src=x onerror="document.title=\'ran\'"></textarea><b id=planted>$x^$ 面包'
@@ -47,23 +44,6 @@ def test_the_home_page(page, start_service, model, later, tmp_path):
     assert "edgecase" in top and "likely to answer" in top and top.count(HOSTILE) == 2
     assert page.get_by_label("Details").input_value() == HOSTILE
     assert page.locator("#planted").count() == 0 and page.title() != "ran"
-
-
-def test_the_report_page(page, tmp_path):
-    threads = make_threads(300, days=60)
-    for thread in threads:
-        for answer in thread["answers"]:
-            answer["user_name"] = HOSTILE
-        if thread["tags"] == ["knives"]:
-            thread.update(tags=[HOSTILE], answers=thread["answers"][:1])
-            thread["answers"][0]["user"] = "edgecase"
-    (tmp_path / "report.html").write_text(render_page(evaluate([write_lines(tmp_path / "t.jsonl", threads)])[0]))
-    requests = []
-    page.on("request", lambda request: requests.append(request.url))
-    page.goto((tmp_path / "report.html").as_uri())
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 4
-    assert HOSTILE in page.locator("table").last.inner_text() and page.locator("#planted").count() == 0
-    assert [url for url in requests if not url.startswith("data:")] == [page.url]
 
 
 def test_trying_the_api_in_docs_with_a_token_and_no_internet(page, start_service):

@@ -1,17 +1,18 @@
 """Shares a batch of questions among people so that the total score is highest under their caps."""
 
 from collections.abc import Callable, Iterable
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from cqa_runtime.support.columns import runs, starts_of
 from cqa_runtime.support.console import log
 
 _FIRST_SPARE, _SPARE_IN_TURN = 60, 12
 _MOST_OFFERS = 2_000_000
-# How far a pick's score may fall short: while lists may still grow, and in the end.
-_ROUGH_STEP, _FINE_STEP = 1e-2, 1e-6
+# How far a pick may fall short of the best: roughly, one part in so many of the scores' range, and in the end.
+_ROUGH_STEPS, _FINE_STEP = 200, 1e-6
 _BELOW_LAST = 1e-5
 
 
@@ -25,15 +26,30 @@ class Offers(NamedTuple):
     def only(self, kept: np.ndarray) -> Self:
         return type(self)(*(column[kept] for column in self))
 
+    def per_question(self, questions: int) -> np.ndarray:
+        return np.diff(np.searchsorted(self.questions, np.arange(questions + 1)))
+
+    def per_person(self, people: int) -> np.ndarray:
+        return np.bincount(self.people, minlength=people)
+
     def places(self) -> np.ndarray:
         """Each offer's place in its question's list, from 0."""
         sizes = np.bincount(self.questions)
         return np.arange(len(self.questions)) - np.repeat(sizes.cumsum() - sizes, sizes)
 
-    @classmethod
-    def joined(cls, parts: Iterable[Self]) -> Self:
-        offers = cls(*map(np.concatenate, zip(NO_OFFERS, *parts, strict=True)))
-        in_order = (offers.questions[:-1] <= offers.questions[1:]).all()
+    def best(self, wants: np.ndarray) -> Self:
+        """The first wants[question] offers of each list."""
+        sizes = self.per_question(len(wants))
+        return self.only(runs(starts_of(sizes)[:-1], np.minimum(sizes, wants)))
+
+    @staticmethod
+    def joined(parts: Iterable["Offers"]) -> "Offers":
+        """Within a question, the offers of an earlier part come first."""
+        filled = [part for part in parts if len(part.questions)]
+        if len(filled) < 2:
+            return filled[0] if filled else NO_OFFERS
+        offers = Offers(*map(np.concatenate, zip(*filled, strict=True)))
+        in_order = all(first.questions[-1] <= second.questions[0] for first, second in pairwise(filled))
         return offers if in_order else offers.only(offers.questions.argsort(kind="stable"))
 
 
@@ -50,14 +66,15 @@ def assign(wants: np.ndarray, room: np.ndarray, offer: Offer, kept: Offers = NO_
     The `kept` pairs were picked earlier, and are not picked again. If proving the best would need too many offers,
     the picks so far stand, and another round shares the open places among those who still have room.
     """
-    wants, room, picks = wants.copy(), room.copy(), NO_OFFERS
+    room, picks = room.copy(), NO_OFFERS
     while wants.any():
-        chosen, unsettled = _Round(wants, room, offer, Offers.joined([kept, picks])).solve()
-        if unsettled.any() and picks is NO_OFFERS:
+        is_first = not len(picks.questions)
+        chosen, unsettled = _Round(wants, room, offer, Offers.joined([kept, picks])).solve(prove=is_first)
+        if is_first and unsettled.any():
             log.warning("The caps are so tight for this batch that its total score may fall short of the highest.")
         picks = Offers.joined([picks, chosen])
-        wants = np.where(unsettled, wants - np.bincount(chosen.questions, minlength=len(wants)), 0)
-        room -= np.bincount(chosen.people, minlength=len(room))
+        wants = np.where(unsettled, wants - chosen.per_question(len(wants)), 0)
+        room -= chosen.per_person(len(room))
     return picks
 
 
@@ -94,65 +111,68 @@ class _Round:
         self._offers = NO_OFFERS
         self._cut_short = np.zeros(len(wants), bool)
 
-    def solve(self) -> tuple[Offers, np.ndarray]:
-        """The picks, and a flag for each question for which they are not proved."""
-        rows, most_wanted = np.flatnonzero(self._wants), int(self._wants.max())
+    def solve(self, prove: bool) -> tuple[Offers, np.ndarray]:
+        """The picks, and a flag for each question that has a place open which a longer list might fill.
+
+        Without `prove`, lists stay short and the auction stays rough.
+        """
+        most_wanted = int(self._wants.max())
         # A list this long holds someone who has room whatever the other questions take.
         enough = most_wanted + self._most_filled() + 1
-        self._list(rows, min(most_wanted + _FIRST_SPARE, enough))
-        favourites = self._offers.only(self._offers.places() < self._wants[self._offers.questions])
-        if (self._loads(favourites) <= self._room).all():
-            return favourites, np.zeros(len(self._wants), bool)
-        steps = [_ROUGH_STEP, _FINE_STEP]
+        self._offers = self._listed(np.flatnonzero(self._wants), min(most_wanted + _FIRST_SPARE, enough))
+        favourites = self._offers.best(self._wants)
+        if (favourites.per_person(len(self._room)) <= self._room).all():
+            return favourites, self._unsettled(favourites)
         while True:
             solve = self._auction()
-            for step in steps:
-                held = solve(step)
-                chosen = self._offers.only(held)
-                unsettled = self._cut_short & (np.bincount(chosen.questions, minlength=len(self._wants)) < self._wants)
-                if unsettled.any():
-                    break
-            else:
+            held = solve(max(float(np.ptp(self._offers.scores)) / _ROUGH_STEPS, _FINE_STEP))
+            if prove and not self._unsettled(self._offers.only(held)).any():
+                held = solve(_FINE_STEP)
+            chosen = self._offers.only(held)
+            unsettled = self._unsettled(chosen)
+            if not (prove and unsettled.any()):
                 return chosen, unsettled
-            rows = self._without_spare_people(held)
-            if len(held) + len(rows) * enough > _MOST_OFFERS:
+            lacking = self._lacking_spare_people(held)
+            if len(held) + np.count_nonzero(lacking) * enough > _MOST_OFFERS:
                 return chosen, unsettled
-            self._list(rows, enough)
+            others = self._offers.only(~lacking[self._offers.questions])
+            self._offers = Offers.joined([others, self._listed(np.flatnonzero(lacking), enough)])
 
     def _most_filled(self) -> int:
         """How many people the open places could fill at most."""
         fillable = self._room[(self._room > 0) & (self._room < np.count_nonzero(self._wants))]
         return int(np.searchsorted(np.sort(fillable).cumsum(), self._wants.sum(), side="right"))
 
-    def _loads(self, chosen: Offers) -> np.ndarray:
-        return np.bincount(chosen.people, minlength=len(self._room))
-
-    def _list(self, rows: np.ndarray, depth: int) -> None:
-        """Replace the lists of these questions."""
+    def _listed(self, rows: np.ndarray, depth: int) -> Offers:
         offers = _new_offers(self._offer, rows, depth, self._room, self._picked)
-        self._cut_short[rows] = np.bincount(offers.questions, minlength=len(self._wants))[rows] >= depth
-        self._offers = Offers.joined([self._offers.only(~np.isin(self._offers.questions, rows)), offers])
+        self._cut_short[rows] = offers.per_question(len(self._wants))[rows] >= depth
+        return offers
+
+    def _unsettled(self, chosen: Offers) -> np.ndarray:
+        return self._cut_short & (chosen.per_question(len(self._wants)) < self._wants)
 
     def _auction(self) -> Callable[[float], np.ndarray]:
         from cqa_runtime.live.auction import Auction
 
         questions, people, scores = self._offers
-        last_scores = scores[np.bincount(questions, minlength=len(self._wants)).cumsum() - 1]
+        sizes = self._offers.per_question(len(self._wants))
+        last_scores = scores[sizes.cumsum() - 1].astype(np.float64)
         # Filling one more place moves at most one pick a question, and must be worth whatever that costs.
-        left_empty = scores.min() - (np.ptp(scores) + 1) * np.count_nonzero(self._wants)
+        left_empty = float(scores.min()) - (float(np.ptp(scores)) + 1) * np.count_nonzero(self._wants)
         left_open = np.where(self._cut_short, last_scores - _BELOW_LAST, left_empty)
-        return Auction(questions, people, scores - left_open[questions], self._wants, self._room).solve
+        return Auction(questions, people, scores - np.repeat(left_open, sizes), self._wants, self._room).solve
 
-    def _without_spare_people(self, held: np.ndarray) -> np.ndarray:
-        """The questions whose lists were cut short, and hold nobody who was passed over and still has room."""
-        has_room = self._loads(self._offers.only(held)) < self._room
+    def _lacking_spare_people(self, held: np.ndarray) -> np.ndarray:
+        """Flags the questions whose lists were cut short, and hold nobody who was passed over and still has room."""
+        has_room = self._offers.only(held).per_person(len(self._room)) < self._room
         lacking = self._cut_short.copy()
         lacking[self._offers.questions[~held & has_room[self._offers.people]]] = False
-        return np.flatnonzero(lacking)
+        return lacking
 
 
 def _new_offers(offer: Offer, rows: np.ndarray, depth: int, room: np.ndarray, picked: Offers) -> Offers:
     """Without the pairs that are picked already. A list shorter than the depth is still a whole one."""
+    picked = picked.only(room[picked.people] > 0)
     if not len(picked.questions):
         return offer(rows, depth, room == 0)
     offers = offer(rows, depth + int(np.bincount(picked.questions).max()), room == 0)
@@ -162,6 +182,7 @@ def _new_offers(offer: Offer, rows: np.ndarray, depth: int, room: np.ndarray, pi
 def is_among(offers: Offers, others: Offers) -> np.ndarray:
     """Which offers pair a question and a person that one of the others pairs too."""
     found = np.isin(offers.people, others.people)
-    suspects = offers.only(found)
-    found[found] = np.isin(suspects.questions << 32 | suspects.people, others.questions << 32 | others.people)
+    pairs = np.sort(others.questions << 32 | others.people)
+    suspects = offers.questions[found] << 32 | offers.people[found]
+    found[found] = pairs.take(np.searchsorted(pairs, suspects), mode="clip") == suspects
     return found

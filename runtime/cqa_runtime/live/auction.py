@@ -14,7 +14,8 @@ import numpy as np
 
 from cqa_runtime.backends.cpu.simd import inlined, kernel
 
-_SHRINK = 6
+_SHRINK = 8
+_STEPS_BACK = 1.5
 
 
 class _Side(NamedTuple):
@@ -50,6 +51,8 @@ class Auction:
     def solve(self, step: float) -> np.ndarray:
         """Which pairs are held. A later call with a smaller step starts from the prices found so far."""
         while True:
+            # Prices may have overshot by about a step, and it costs far less to raise one than to lower it.
+            self._people.price[:] = np.maximum(self._people.price - _STEPS_BACK * self._step, 0)
             self._step = max(self._step / _SHRINK, step)
             self._held[:], self._questions.load[:], self._people.load[:] = False, 0, 0
             self._questions.price[:] = np.inf

@@ -82,9 +82,8 @@ def _share(
     """The people that questions keep from `earlier`, and the new ones who fill their other places."""
     wants, kept = np.full(len(earlier), min(top_k, len(room))), NO_OFFERS
     if any(earlier):
-        kept = rankings.among(earlier)
-        kept = kept.only(kept.places() < top_k)
-        wants -= np.bincount(kept.questions, minlength=len(wants))
+        kept = rankings.among(earlier).best(wants)
+        wants -= kept.per_question(len(wants))
         room.spend_in_batch(kept.people)
     share = assign_in_turn if in_turn or len(earlier) == 1 else assign
     new = share(wants, room.left(), rankings.offer, kept)

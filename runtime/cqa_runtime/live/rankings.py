@@ -11,7 +11,7 @@ from cqa_runtime.live.assignment import Offers, is_among
 from cqa_runtime.live.policy import Policy
 from cqa_runtime.live.rules import Listed, Rules
 from cqa_runtime.routing.batches import Batch
-from cqa_runtime.routing.results import Routing
+from cqa_runtime.routing.results import SCORE_DECIMALS, Routing
 from cqa_runtime.routing.router import Numbered, Router
 from cqa_runtime.support.pipeline import in_background
 
@@ -37,9 +37,8 @@ class Rankings:
         """See `assignment.Offer`."""
         barred = (self._barred | full)[: len(self._router.users)]
         parts = [rows] if rows[-1] < _CHUNK else np.split(rows, np.flatnonzero(np.diff(rows // _CHUNK)) + 1)
-        jobs = ((part, self._batch(part)) for part in parts)
         workers = self._router.backend.concurrency
-        offers = Offers.joined(in_background(lambda job: self._ranked(*job, depth, barred), jobs, workers))
+        offers = Offers.joined(in_background(lambda part: self._ranked(part, depth, barred), parts, workers))
         return self._with_listed(offers, rows, full) if self._listed else offers
 
     def among(self, people: Sequence[set[int] | None]) -> Offers:
@@ -82,7 +81,8 @@ class Rankings:
         batch = self._chunks[chunk]
         return batch if len(rows) == len(batch.tokens) else batch.take(rows % _CHUNK)
 
-    def _ranked(self, rows: np.ndarray, batch: Batch, depth: int, barred: np.ndarray) -> Offers:
+    def _ranked(self, rows: np.ndarray, depth: int, barred: np.ndarray) -> Offers:
+        batch = self._batch(rows)
         best = self._router.rank(batch, depth, barred)
         found = best.users != NOBODY
         if self._policy.min_confidence is not None:
@@ -109,6 +109,6 @@ class Rankings:
         for place, (row, person) in enumerate(zip(picks.questions.tolist(), picks.people.tolist(), strict=True)):
             if topic := self._listed.get(row, {}).get(person):
                 listed.setdefault(row, {})[person] = topic
-                leads.setdefault(row, float(np.float32(scores[place] - _LISTED_LEAD)))
+                leads.setdefault(row, round(float(scores[place]) - _LISTED_LEAD, SCORE_DECIMALS))
                 scores[place] = self._own_scores.get((row, person), np.nan)
         return listed, leads, picks._replace(scores=scores).only(~np.isnan(scores))
