@@ -1,0 +1,1 @@
+"""cqa-bot: follows a site, and asks people about the questions that wait there."""

@@ -1,0 +1,143 @@
+"""Chooses whom to ask about a question, and finds the past answers that say why."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from itertools import islice
+from typing import NamedTuple
+
+from msgspec import structs
+
+from cqa_runtime.bot.follower import Follower
+from cqa_runtime.bot.history import History
+from cqa_runtime.bot.log import Log
+from cqa_runtime.bot.settings import AskSettings
+from cqa_runtime.live.dispatcher import Dispatcher
+from cqa_runtime.live.people import Person
+from cqa_runtime.live.policy import Policy
+from cqa_runtime.posts.dates import start_of_day
+from cqa_runtime.posts.people import own_id, prefix_of
+from cqa_runtime.posts.threads import Thread
+from cqa_runtime.routing.results import Expert
+from cqa_runtime.sites.base import Site
+from cqa_runtime.sites.client import SiteError
+from cqa_runtime.sites.conversations import Conversation, Member
+from cqa_runtime.support.console import log as console
+
+_WEEK = timedelta(days=7)
+# Further down the ranking, an ask would be a guess.
+_DEEPEST_RANK = 20
+_CITATIONS = 2
+_THREADS_TRIED = 4
+_PLACES_REREAD = 3
+
+
+class Citation(NamedTuple):
+    title: str
+    url: str  # Of the person's answer.
+
+
+class Choice(NamedTuple):
+    member: Member
+    citations: list[Citation]
+    are_similar: bool  # Whether the cited threads are like the question, rather than merely recent.
+    listed_for: str | None
+
+
+@dataclass
+class Chooser:
+    """Serves one poll."""
+
+    site: Site
+    settings: AskSettings
+    follower: Follower
+    history: History
+    log: Log
+    dispatcher: Dispatcher
+    live: bool
+
+    def __post_init__(self) -> None:
+        self.asked_in_run: Counter[str] = Counter()
+
+    def choose(self, question: Conversation, thread: Thread, most: int) -> list[Choice]:
+        return list(islice(self._choices(question, thread), most))
+
+    def is_free(self, member: Member, question: Conversation) -> bool:
+        """Whether the log, as it is now, allows asking them."""
+        was_asked = any(ask.person == member.id for ask in self.log.asks_about(question.key))
+        is_assigned = member.handle.casefold() in map(str.casefold, question.assignees)
+        return not (was_asked or is_assigned) and self.log.is_willing(member.id, self.site.client.clock.now())
+
+    def _choices(self, question: Conversation, thread: Thread) -> Iterator[Choice]:
+        now = self.site.client.clock.now()
+        asked = {ask.person for ask in self.log.asks_about(question.key)}
+        for expert in self._ranking(thread, now, len(asked)):
+            member = Member(own_id(expert.user), expert.handle or own_id(expert.user))
+            is_of_this_site = prefix_of(expert.user) == prefix_of(thread.id or "")
+            is_excluded = member.id in asked or member.id == question.opening.author
+            if is_excluded or not is_of_this_site or self.site.is_account(member.handle):
+                continue
+            try:
+                if self._may_be_asked(expert, member, question, now):
+                    yield self._with_reasons(expert, member, question)
+            except SiteError as error:
+                console.warning("Passed over someone for %s, as they could not be checked: %s", question.url, error)
+
+    def _ranking(self, thread: Thread, now: datetime, asked: int) -> list[Expert]:
+        assert thread.created is not None
+        question = structs.replace(thread, answers=[], waited=(now - thread.created) / timedelta(hours=1))
+        policy = Policy(
+            top_k=_DEEPEST_RANK + asked,
+            preview=True,
+            explain=True,
+            min_confidence=self.settings.min_confidence,
+            day=now.date(),
+        )
+        return self.dispatcher.route(question, policy).experts
+
+    def _may_be_asked(self, expert: Expert, member: Member, question: Conversation, now: datetime) -> bool:
+        if not self._has_room(expert.user, member, now):
+            return False
+        # A reply to an old ask may not show in any feed.
+        places = [ask.place for ask in self.log.asks_of(member.id)[-_PLACES_REREAD:] if ask.place]
+        places += self.site.exchanges(member, question, messaging=self.live and self.settings.by == "message")
+        for key in dict.fromkeys(places):
+            self.follower.read(key)
+        is_free = self.is_free(member, question) and self._has_room(expert.user, member, now)
+        return is_free and self.site.reachable(member, question, self.settings.by)
+
+    def _has_room(self, user: str, member: Member, now: datetime) -> bool:
+        person = self.dispatcher.rules.people.get(user, Person())
+        times = [ask.at for ask in self.log.asks_of(member.id)]
+        weekly_cap = self.settings.weekly_cap if person.weekly_cap is None else person.weekly_cap
+        usage = (
+            (weekly_cap, sum(at >= now - _WEEK for at in times)),
+            (person.daily_cap, sum(at >= start_of_day(now) for at in times)),
+            (person.cap, self.asked_in_run[member.id]),
+        )
+        return all(cap is None or used < cap for cap, used in usage)
+
+    def _with_reasons(self, expert: Expert, member: Member, question: Conversation) -> Choice:
+        similar = [self.history.key_of(past.id) for past in expert.reasons.similar] if expert.reasons else []
+        if citations := self._citations([key for key in similar if key], member, question):
+            return Choice(member, citations, True, expert.listed_for)
+        recent = self.history.lately_answered_by(expert.user, _THREADS_TRIED)
+        return Choice(member, self._citations(recent, member, question), False, expert.listed_for)
+
+    def _citations(self, keys: list[str], member: Member, question: Conversation) -> list[Citation]:
+        found = (self._citation(key, member, question) for key in keys if key != question.key)
+        return list(islice(filter(None, found), _CITATIONS))
+
+    def _citation(self, key: str, member: Member, question: Conversation) -> Citation | None:
+        """The thread is read again, as it may since have been deleted, edited or moved out of sight."""
+        try:
+            cited = self.follower.read(key)
+        except SiteError:
+            return None
+        stored = self.history.thread(key)
+        if cited is None or stored is None or not stored.title or not self.site.may_cite(cited, question):
+            return None
+        theirs = {own_id(a.id or "") for a in stored.answers if a.user and own_id(a.user) == member.id}
+        links = [post.url for post in cited.replies if post.id in theirs and post.url]
+        return Citation(cited.title, links[0] if links else cited.url) if theirs else None

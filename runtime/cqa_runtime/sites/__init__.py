@@ -1,0 +1,1 @@
+"""The APIs of Discourse, GitHub and Slack, behind one interface."""
