@@ -44,7 +44,8 @@ _NAME_OF_A_RULE = re.compile(
 )
 _VALUE_OF_A_RULE = re.compile(
     r"\b(opt(ed|s)? ?out|ask|away|absent|leave|vacation|holiday|sick|ooo|out of|pto|dnd|unavailable|inactive|paused"
-    r"|snoozed|muted|skip|blocked|banned|suspended|disabled|deactivated|retired|left|until|never|do not|per (day|week))\b"
+    r"|snoozed|muted|skip|blocked|banned|suspended|disabled|deactivated|retired|left|until|never|do not"
+    r"|per (day|week))\b"
 )
 _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 _YES_OR_NO = {

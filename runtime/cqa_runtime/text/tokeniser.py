@@ -1,52 +1,105 @@
-"""The one tokeniser, shared by training, export and scoring."""
+"""The one tokeniser, shared by training, export and scoring.
+
+A portable export carries a copy of this file, so it imports nothing else of cqa. No word depends on anything across
+a space, which the cache in pieces.py relies on.
+"""
 
 import html
 import re
 import unicodedata
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any
 
-from cqa_runtime.posts.threads import Thread
+if TYPE_CHECKING:
+    from cqa_runtime.posts.threads import Thread
 
 # Models record this name. Change it whenever any text would be split differently.
-TOKENISER = "cqa-1+rjieba"
+TOKENISER = "cqa-2+rjieba"
 
+# No pattern for markup can scan past the start of its own next match, which keeps the time linear on text that is
+# full of unclosed markup.
+_FLAGS = re.IGNORECASE | re.DOTALL
 _HTML_TAGS = (
     "a|abbr|article|aside|b|big|blockquote|body|br|center|cite|code|col|dd|del|details|div|dl|dt|em|figcaption|"
     "figure|font|h[1-6]|head|hr|html|i|iframe|img|ins|kbd|li|mark|meta|ol|p|path|pre|s|section|small|source|span|"
     "strike|strong|sub|summary|sup|svg|table|tbody|td|th|thead|tr|tt|u|ul|use|video"
 )
-# Each pattern runs only on text that holds its marker. None can scan past the start of its own next match,
-# which keeps the time linear on text full of unclosed markup.
-_MARKUP = [
-    (marker, re.compile(pattern, re.IGNORECASE | re.DOTALL))
-    for marker, pattern in (
-        (
-            "<",
-            r"<(?:!--.*?(?:-->|\Z)|(script|style)\b[^<>]*>.*?(?:</\1>|\Z)|/[a-z][a-z0-9]*>"
-            rf"|(?:{_HTML_TAGS})(?:\s[^<>=]*+=[^<>]*+|\s*+/?)>)",
-        ),
-        ("[", r"\]\([^()\s]*+(?:\s\"[^\"]*\")?\)|\[(?:/?(?:quote|url|code|img)(?:=[^\[\]]*+)?|/?[bu]|/i)\]"),
-        ("```", r"```[\w+#-]*+(?=\r?\n)"),
-    )
-]
+# What a browser would not show. If it is never closed, somebody is writing about it, and it is text.
+_HIDDEN = r"!--(?:(?!<!--).)*?-->|(?P<element>script|style)\b[^<>]*+>(?:(?!<(?P=element)).)*?</(?P=element)>"
+_HTML = re.compile(rf"<(?:{_HIDDEN}|/[a-z][a-z0-9]*>|(?:{_HTML_TAGS})(?:\s[^<>=]*+=[^<>]*+|\s*+/?)>)", _FLAGS)
+_LINK_OR_BBCODE = re.compile(
+    r"\]\([^()\s]*+(?:\s\"[^\"]*\")?\)|\[(?:/?(?:quote|url|code|img)(?:=[^\[\]]*+)?|/?[bu]|/i)\]", _FLAGS
+)
+_FENCE_LANGUAGE = re.compile(r"```[\w+#-]*+(?=\r?\n)")
 _URL = re.compile(r"https?://[!#-;=?-~]+")
-_HAN_RUN = re.compile("[\u3400-\u4dbf\u4e00-\u9fff\U00020000-\U0003134f]+")
-_JOINED = r"{letter}++(?:\.{letter}++)*+(?:\+\+|#(?!\w))?"
-_COMBINING = "\u0300-\u036f\u0591-\u05c7\u064b-\u065f\u0900-\u0963\u0981-\u0df3\u0e31-\u0e3a\u0e47-\u0e4e"
-_WORDS = {
-    is_ascii: re.compile(_JOINED.format(letter=letter) + r"|\.(?<![\w.]\.)net\b").findall
-    for is_ascii, letter in ((True, "[a-z0-9]"), (False, rf"[\w{_COMBINING}]"))
+_ENDLESS_ENTITY = re.compile(r"&#[0-9]{100,}")
+
+_RENDERED_HTML = re.compile(r"\s*+<(?:p|div|h[1-6]|ul|ol|pre|blockquote|html|!doctype)[\s>]", _FLAGS)
+_CODE_MARKERS = ("`", "~~~", "    ", "\t", "[code", "[CODE", "{code", "{noformat")
+_HIDDEN_OR_CODE = re.compile(
+    rf"""<(?:{_HIDDEN})
+    | (?P<fence>`{{3,6}}+|^~{{3,6}}+) (?P<fenced>.*?) (?:(?P=fence)|\Z)
+    | ``(?P<double>(?:[^`\n]|`(?!`))*+)``
+    | `(?P<single>(?:[^`\n]|\n(?!\s*?\n))++)`
+    | \[code(?:=[^\[\]]*+)?\] (?P<bbcode>.*?) (?:\[/code\]|\Z)
+    | (?P<jira>\{{(?:code|noformat)(?::[^{{}}]*+)?\}} .*? (?:\{{(?:code|noformat)\}}|\Z))
+    | (?:\A|\n\r?\n) (?P<indented>(?:(?:[ ]{{4}}|\t)[^\n]*+(?:\n[\r\n]*+)?)++)""",
+    _FLAGS | re.MULTILINE | re.VERBOSE,
+)
+_BRACKETS = re.compile(r"[<>\[\]]")
+
+_ENDINGS = r"(?:\.{letter}++)*+(?:\+\+|#(?!\w))?|\.(?<![\w.]\.)net\b"  # As in node.js, c++, c# and .net.
+_ASCII_WORDS = re.compile("[a-z0-9]++" + _ENDINGS.format(letter="[a-z0-9]")).findall
+# By the time this is used, all that is left beyond ASCII is part of some word.
+_LETTER = r"[^\x00-/:-`{-\x7f]"
+_WORDS = re.compile(rf"\w{_LETTER}*+" + _ENDINGS.format(letter=_LETTER)).findall
+_BEYOND_ASCII = re.compile(r"[^\x00-\x7f][^\x00-\x7f]*")
+
+_SPACED_SCRIPTS = (
+    "Cyrillic Armenian Georgian Ethiopic Devanagari Bengali Gurmukhi Gujarati Oriya Tamil Telugu Kannada Malayalam "
+    "Sinhala Tibetan"
+)
+_SCRIPT_RUNS = {
+    "han": r"[\p{Han}&&[\p{L}\p{N}]]+",
+    "katakana": r"[\p{Katakana}&&\p{L}][[\p{Katakana}&&\p{L}]\p{M}ー]*",
+    "hangul": r"[\p{Hangul}&&\p{L}]+",
+    "unspaced": "|".join(
+        rf"(?:[{script}&&\p{{L}}]\p{{M}}*)+"
+        for script in (r"\p{scx=Hiragana}", r"\p{Line_Break=SA}", r"[\p{Yi}\p{Javanese}\p{Balinese}]")
+    ),
+    "abjad": r"(?:[\p{scx=Arabic}&&\p{L}--\p{scx=Latin}]\p{M}*)+|(?:[\p{Hebrew}&&\p{L}]\p{M}*)+",
+    # One or two Greek letters are a symbol, as in Δx or μm, and stay with the Latin ones beside them.
+    "spaced": "|".join(rf"(?:[\p{{{script}}}&&\p{{L}}][\p{{M}}ʼ]*)+" for script in _SPACED_SCRIPTS.split())
+    + r"|(?:[\p{Greek}&&\p{L}]\p{M}*){3,}",
+    "latin": r"[[\p{Latin}\p{Greek}\p{Common}]&&\p{L}]|[a-z0-9\p{Inherited}--\p{Me}]",
+    "digit": r"\p{Nd}",
+    "other_script": r"(?:[[\p{L}\p{N}]--[\p{Latin}\p{Han}]]\p{M}*)+",
+    "gap": r"[^\p{L}\p{N}\x00-\x7f]+|.",
 }
 _CHARACTERS_PER_TOKEN = 7
+_LONGEST_CACHED_RUN = 24
+_SHORT_TEXT = 2000
+
+
+def unescape(text: str) -> str:
+    """As html.unescape, which fails on a reference with thousands of digits."""
+    return html.unescape(_ENDLESS_ENTITY.sub(" ", text) if "&#" in text else text)
 
 
 def strip_markup(body: str) -> str:
-    """Remove HTML, Markdown link targets, BBCode and addresses."""
-    for marker, pattern in _MARKUP:
-        if marker in body:
-            body = pattern.sub(" ", body)
+    """Remove HTML, Markdown link targets, BBCode and addresses. Code is text, whatever it holds."""
+    has_tags, has_brackets = "<" in body, "[" in body
+    if (has_tags or has_brackets) and not _RENDERED_HTML.match(body) and any(map(body.__contains__, _CODE_MARKERS)):
+        body = _HIDDEN_OR_CODE.sub(_code_as_text, body)
+    if has_tags:
+        body = _HTML.sub(" ", body)
+    if has_brackets:
+        body = _LINK_OR_BBCODE.sub(" ", body)
+    if "```" in body:
+        body = _FENCE_LANGUAGE.sub(" ", body)
     if "://" in body:
         body = _URL.sub(" ", body)
-    return html.unescape(body)
+    return unescape(body) if "&" in body else body
 
 
 def tokenise(text: str, limit: int | None = None) -> list[str]:
@@ -59,12 +112,12 @@ def tokenise(text: str, limit: int | None = None) -> list[str]:
     return _split(text)[:limit]
 
 
-def question_text(thread: Thread) -> str:
+def question_text(thread: "Thread") -> str:
     """A title is plain text, in which `<div>` is a word; a body may hold markup."""
     return f"{thread.title or ''}\n{strip_markup(thread.body)}" if thread.body else thread.title or ""
 
 
-def question_words(thread: Thread, limit: int | None = None) -> list[str]:
+def question_words(thread: "Thread", limit: int | None = None) -> list[str]:
     return tokenise(question_text(thread), limit)
 
 
@@ -72,14 +125,95 @@ def answer_words(text: str | None, limit: int | None = None) -> list[str]:
     return tokenise(strip_markup(text or ""), limit)
 
 
+def normalised(text: str) -> str:
+    """Without differences of case, width or composition."""
+    if len(text) > _SHORT_TEXT:
+        # Normalising sorts each pile of marks, in a time that grows as the square of its height.
+        text = _pattern(r"([\p{M}\p{Grapheme_Extend}]{30})[\p{M}\p{Grapheme_Extend}]+").sub(r"\1", text)
+    # The Turkish İ folds to an i with a second dot.
+    return unicodedata.normalize("NFKC", text).casefold().replace("i\u0307", "i")
+
+
+def _code_as_text(match: re.Match[str]) -> str:
+    kind = match.lastgroup
+    if kind is None or kind == "element":
+        return " "
+    return f" {match['fence'] or ''}{_BRACKETS.sub(' ', match[kind])} "
+
+
 def _split(text: str) -> list[str]:
     if text.isascii():
-        return _WORDS[True](text.lower())
-    text = unicodedata.normalize("NFKC", text).casefold().replace("_", " ")
-    return _WORDS[False](_HAN_RUN.sub(_segment, text))
+        return _ASCII_WORDS(text.lower())
+    text = _BEYOND_ASCII.sub(_with_gaps, normalised(text).replace("_", " "))
+    return _ASCII_WORDS(text) if text.isascii() else _WORDS(text)
 
 
-def _segment(run: re.Match[str]) -> str:
+def _with_gaps(match: re.Match[str]) -> str:
+    run = match[0]
+    return _cached_spacing(run) if len(run) <= _LONGEST_CACHED_RUN else _spacing(run)
+
+
+def _spacing(run: str) -> str:
+    """A run of characters beyond ASCII, with spaces between its words and in place of all that is no word."""
+    if all(unicodedata.category(character)[0] in "PSZ" for character in run):
+        return " "  # English seldom has more than this, and then need not load `regex`.
+    invisible, scripts = _run_patterns()
+    if (visible := invisible.sub("", run)) != run:
+        run = normalised(visible)
+    return str(scripts.sub(_script_words, run))
+
+
+_cached_spacing = lru_cache(1 << 14)(_spacing)
+
+
+def _script_words(match: re.Match[str]) -> str:
+    """The words of a run in one script. Only Latin letters and digits may be part of one word with ASCII."""
+    run = match[0]
+    match match.lastgroup:
+        case "latin":
+            return run
+        case "digit":
+            return str(unicodedata.digit(run, 0))
+        case "gap":
+            return " "
+        case "han":
+            words = _han_segmenter()(run)
+        case "katakana":
+            # A run is one borrowed word, or several with nothing between them.
+            words = [*_grams(run, 3), run] if len(run) > 3 else [run]
+        case "hangul":
+            # Particles are written onto the word, which may be a single syllable.
+            words = [run[0], *_grams(run, 2)]
+        case "unspaced":
+            words = _grams(_pattern(r"\P{M}\p{M}*").findall(run), 2) or [run]
+        case "abjad":
+            # Vowel points and stretching are optional, and mostly left out.
+            words = [_pattern(r"[\p{M}\N{ARABIC TATWEEL}]").sub("", run)]
+        case _:
+            words = [run]
+    return f" {' '.join(words)} "
+
+
+def _grams(letters: str | list[str], size: int) -> list[str]:
+    return ["".join(letters[start : start + size]) for start in range(len(letters) - size + 1)]
+
+
+@cache
+def _run_patterns() -> tuple[Any, Any]:
+    scripts = "|".join(f"(?P<{name}>{pattern})" for name, pattern in _SCRIPT_RUNS.items())
+    return _pattern(r"\p{Default_Ignorable_Code_Point}+"), _pattern(scripts)
+
+
+@cache
+def _pattern(source: str) -> Any:
+    """Unlike `re`, `regex` knows Unicode's scripts and categories."""
+    import regex
+
+    return regex.compile(source, regex.VERSION1 | regex.DOTALL)
+
+
+@cache
+def _han_segmenter() -> Any:
     import rjieba
 
-    return f" {' '.join(rjieba.cut(run[0]))} "
+    return rjieba.cut
