@@ -111,6 +111,15 @@ def test_pruning_misses_no_one(open_router, crowd):
     check(changes, crowd.users.bias > -1)
 
 
+@pytest.mark.parametrize("count", [1, 5])
+def test_ready_encodings_give_what_their_tokens_do(open_router, formula_model, count):
+    router = open_router(formula_model)
+    batch = router.batcher.batch([Thread(title=title, asker="u00208") for title in random_titles(count)])
+    rest = batch.adjustments, router.nobody_barred, 10
+    found = router.backend.search(router.backend.encode(batch.tokens), *rest)
+    assert found.users.tolist() == router.backend.top_k(batch.tokens, *rest).users.tolist()
+
+
 def test_a_tie_among_thousands(open_router, crowd):
     tied = replace(crowd, users=replace(crowd.users, scale=np.zeros(9000, np.float32), bias=np.ones(9000, np.float32)))
     assert users_of(open_router(tied).route({"title": "w9", "asker": "u00001"}, 3)) == ["u00000", "u00002", "u00003"]

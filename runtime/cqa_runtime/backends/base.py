@@ -88,8 +88,12 @@ class Backend(ABC):
         """int32 [question, position], padded with zeros, to float32 rows of length 1 (or 0, if empty)."""
 
     @abstractmethod
-    def top_k(self, tokens: np.ndarray, adjustments: Adjustments, barred: np.ndarray, k: int) -> TopK:
+    def search(self, encodings: np.ndarray, adjustments: Adjustments, barred: np.ndarray, k: int) -> TopK:
         """The best k users (1 <= k <= all) of each question, never one whose flag in `barred` is set."""
+
+    def top_k(self, tokens: np.ndarray, adjustments: Adjustments, barred: np.ndarray, k: int) -> TopK:
+        """Encode and search. A device keeps the encodings to itself."""
+        return self.search(self.encode(tokens), adjustments, barred, k)
 
 
 def best_of(scores: np.ndarray, k: int) -> TopK:

@@ -6,13 +6,16 @@ The few that are not get a wider search, and what is left after that, such as a 
 
 from abc import abstractmethod
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from cqa_runtime.backends.base import NOBODY, Adjustments, Backend, TopK
 from cqa_runtime.backends.pruning import Limits, typical_encoding
 from cqa_runtime.store.model import ExpertModel
+
+if TYPE_CHECKING:
+    from cqa_runtime.backends.cpu.scan import Scanner
 
 # Devices never see minus infinity. Some pad a row with the lowest finite number, which would outrank it.
 EXCLUDED = -1e30
@@ -25,11 +28,19 @@ _TELLING_BATCH = 64
 class Search(NamedTuple):
     """What a device is asked: for each question, the best `width` users among the first `reach` slots."""
 
-    tokens: np.ndarray
+    questions: np.ndarray  # Their int32 tokens, or their float32 encodings.
     adjustments: Adjustments  # All finite, and all of users within the reach.
     barred: np.ndarray
     width: int
     reach: int
+
+    @property
+    def is_encoded(self) -> bool:
+        return self.questions.dtype.kind == "f"
+
+    def of_rows(self, rows: np.ndarray) -> "Search":
+        """For these questions, which ascend."""
+        return self._replace(questions=self.questions[rows], adjustments=self.adjustments.of_rows(rows))
 
 
 class Shortlist(NamedTuple):
@@ -81,19 +92,27 @@ class DeviceBackend(Backend):
         return self.by_slot(np.where(barred, np.float32(EXCLUDED), self.bias), EXCLUDED)
 
     def top_k(self, tokens: np.ndarray, adjustments: Adjustments, barred: np.ndarray, k: int) -> TopK:
+        return self._settle(Search(tokens, adjustments, barred, k, self._usual_reach))
+
+    def search(self, encodings: np.ndarray, adjustments: Adjustments, barred: np.ndarray, k: int) -> TopK:
+        return self._settle(Search(encodings, adjustments, barred, k, self._usual_reach))
+
+    def _settle(self, search: Search) -> TopK:
+        """The exact top `search.width` among everyone, however far that turns out to reach."""
+        k = search.width
         if k > self.widest:
-            return self._scan_on_host(tokens, adjustments, barred, k)
+            return self._scan_on_host(search)
         spare = max(_LEAST_SPARE, k // 4)
-        best, reaches, settled = self._attempt(Search(tokens, adjustments, barred, k + spare, self._usual_reach), k)
-        if len(tokens) >= _TELLING_BATCH:
-            nearly_all = len(tokens) * 99 // 100
+        best, reaches, settled = self._attempt(search._replace(width=k + spare), k)
+        if len(reaches) >= _TELLING_BATCH:
+            nearly_all = len(reaches) * 99 // 100
             self._usual_reach = np.partition(reaches, nearly_all)[nearly_all]
         if len(rows := np.flatnonzero(~settled)):
-            wider = Search(tokens[rows], adjustments.of_rows(rows), barred, k + _WIDER * spare, reaches[rows].max())
+            wider = search.of_rows(rows)._replace(width=k + _WIDER * spare, reach=reaches[rows].max())
             (best.users[rows], best.scores[rows]), _, settled = self._attempt(wider, k)
             rows = rows[~settled]
         if len(rows):
-            best.users[rows], best.scores[rows] = self._scan_on_host(tokens[rows], adjustments.of_rows(rows), barred, k)
+            best.users[rows], best.scores[rows] = self._scan_on_host(search.of_rows(rows))
         return best
 
     def _attempt(self, wanted: Search, k: int) -> _Attempt:
@@ -109,16 +128,15 @@ class DeviceBackend(Backend):
         width = min(search.width, self.widest, self.reaches[-1])
         reach = next(reach for reach in self.reaches if reach >= max(search.reach, width))
         starts, users, values = search.adjustments.only(self.slots[search.adjustments.users] < reach)
-        return Search(search.tokens, Adjustments(starts, users, values.clip(EXCLUDED)), search.barred, width, reach)
+        finite = Adjustments(starts, users, values.clip(EXCLUDED))
+        return search._replace(adjustments=finite, width=width, reach=reach)
 
     def _shortlist_in_parts(self, search: Search) -> Shortlist:
         size = max(self.most_questions(search), 1)
-        if len(search.tokens) <= size:
+        if len(search.questions) <= size:
             return self.shortlist(search)
-        parts = (
-            search._replace(tokens=search.tokens[at : at + size], adjustments=search.adjustments.between(at, at + size))
-            for at in range(0, len(search.tokens), size)
-        )
+        rows = np.arange(len(search.questions))
+        parts = map(search.of_rows, np.split(rows, rows[size::size]))
         return Shortlist(*map(np.concatenate, zip(*map(self.shortlist, parts), strict=True)))
 
     def _needed_reaches(self, thresholds: np.ndarray, adjustments: Adjustments) -> np.ndarray:
@@ -130,11 +148,12 @@ class DeviceBackend(Backend):
             np.maximum.at(reaches, rows[raised], slots[raised] + 1)
         return reaches
 
-    def _scan_on_host(self, tokens: np.ndarray, adjustments: Adjustments, barred: np.ndarray, k: int) -> TopK:
-        return self._host_scanner.top_k(self.encode(tokens), adjustments, barred, k)
+    def _scan_on_host(self, search: Search) -> TopK:
+        encodings = search.questions if search.is_encoded else self.encode(search.questions)
+        return self._host_scanner.top_k(encodings, search.adjustments, search.barred, search.width)
 
     @cached_property
-    def _host_scanner(self) -> Any:
+    def _host_scanner(self) -> "Scanner":
         from cqa_runtime.backends.cpu.scan import Scanner
 
         return Scanner(self.vectors, self.scale, self.bias, self.limits, self.concurrency)

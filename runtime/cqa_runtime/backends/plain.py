@@ -30,12 +30,11 @@ class PlainBackend(Backend):
     def encode(self, tokens: np.ndarray) -> np.ndarray:
         return self._encoder(tokens)
 
-    def top_k(self, tokens: np.ndarray, adjustments: Adjustments, barred: np.ndarray, k: int) -> TopK:
-        encodings = self.encode(tokens)
+    def search(self, encodings: np.ndarray, adjustments: Adjustments, barred: np.ndarray, k: int) -> TopK:
         bias = np.where(barred, np.float32(-np.inf), self._users.bias)
         step = max(1, _SCORES_PER_BLOCK // len(bias))
         blocks = []
-        for first in range(0, len(tokens), step):
+        for first in range(0, len(encodings), step):
             scores = self._users.scale * (encodings[first : first + step] @ self._users.vectors.T) + bias
             block = adjustments.between(first, first + step)
             scores[block.rows, block.users] += block.values

@@ -64,7 +64,8 @@ class TiledBackend(DeviceBackend):
         with self._lock:
             if not np.array_equal(search.barred, self._barred):
                 self._bar(search.barred)
-            questions = {"encodings": self.run_encoder(search.tokens), "centre": self._centre}
+            encodings = self.upload(search.questions) if search.is_encoded else self.run_encoder(search.questions)
+            questions = {"encodings": encodings, "centre": self._centre}
             for number, tile in enumerate(tiles):
                 users = {"vectors": self._tile_vectors[number], "bias": self._tile_biases[number]}
                 scores, columns, distances = self.run_step(questions | users | adjustments[number])

@@ -23,8 +23,8 @@ class CpuBackend(Backend):
     def encode(self, tokens: np.ndarray) -> np.ndarray:
         return self._encoder(tokens)
 
-    def top_k(self, tokens: np.ndarray, adjustments: Adjustments, barred: np.ndarray, k: int) -> TopK:
-        return self._scanner.top_k(self.encode(tokens), adjustments, barred, k)
+    def search(self, encodings: np.ndarray, adjustments: Adjustments, barred: np.ndarray, k: int) -> TopK:
+        return self._scanner.top_k(encodings, adjustments, barred, k)
 
 
 def _open_encoder(model: ExpertModel, threads: int) -> Encoder:

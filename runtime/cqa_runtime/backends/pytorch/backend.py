@@ -49,7 +49,8 @@ class TorchBackend(DeviceBackend):
             return torch.cat([self._encoder(block) for block in blocks]).cpu().numpy()
 
     def most_questions(self, search: Search) -> int:
-        return min(_MOST_TOKENS // search.tokens.shape[1], _MOST_CELLS // self.step.cells(search.width, search.reach))
+        for_the_step = _MOST_CELLS // self.step.cells(search.width, search.reach)
+        return for_the_step if search.is_encoded else min(for_the_step, _MOST_TOKENS // search.questions.shape[1])
 
     def shortlist(self, search: Search) -> Shortlist:
         message, shape = pack(search, self.slots)

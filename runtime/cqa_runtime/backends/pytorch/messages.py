@@ -17,7 +17,8 @@ class Shape(NamedTuple):
     """All that decides which kernels a search launches."""
 
     questions: int
-    length: int
+    length: int  # Of a row of tokens, or of an encoding.
+    is_encoded: bool
     entries: int
     width: int
     reach: int
@@ -25,24 +26,26 @@ class Shape(NamedTuple):
 
 def pack(search: Search, slots: np.ndarray) -> tuple[np.ndarray, Shape]:
     """`slots` gives each user's."""
-    (questions, length), adjustments = search.tokens.shape, search.adjustments
+    (questions, length), adjustments = search.questions.shape, search.adjustments
     used = len(adjustments.users)
     entries = max(used, 1)
     if questions == 1:
-        length, entries = length + -length % _LONE_LENGTH, entries + -entries % _LONE_ENTRIES
-    shape = Shape(questions, length, entries, search.width, search.reach)
+        entries += -entries % _LONE_ENTRIES
+        length += 0 if search.is_encoded else -length % _LONE_LENGTH
+    shape = Shape(questions, length, search.is_encoded, entries, search.width, search.reach)
     message = np.zeros(sum(_sizes(shape)), np.int32)
-    tokens_end = questions * length
-    message[:tokens_end].reshape(questions, length)[:, : search.tokens.shape[1]] = search.tokens
-    message[tokens_end : tokens_end + questions + 1] = adjustments.starts
+    starts_at, entries_at = questions * length, questions * length + questions + 1
+    rows = message[:starts_at].reshape(questions, length).view(np.float32 if search.is_encoded else np.int32)
+    rows[:, : search.questions.shape[1]] = search.questions
+    message[starts_at:entries_at] = adjustments.starts
     if used:
         columns = adjustments.rows, adjustments.users, slots[adjustments.users], adjustments.values.view(np.int32)
-        message[tokens_end + questions + 1 :].reshape(len(columns), entries)[:, :used] = columns
+        message[entries_at:].reshape(len(columns), entries)[:, :used] = columns
     return message, shape
 
 
 def _sizes(shape: Shape) -> list[int]:
-    """Of the tokens, and then of each field of `Entries`."""
+    """Of the questions, and then of each field of `Entries`."""
     return [shape.questions * shape.length, shape.questions + 1, *[shape.entries] * (len(Entries._fields) - 1)]
 
 
@@ -54,9 +57,10 @@ class Answerer(NamedTuple):
     centre: Tensor
 
     def __call__(self, message: Tensor, shape: Shape) -> Tensor:
-        tokens, starts, rows, users, slots, values = message.split(_sizes(shape))
+        questions, starts, rows, users, slots, values = message.split(_sizes(shape))
         entries = Entries(starts, rows, users, slots, values.view(torch.float32))
-        encodings = self.encoder(tokens.view(shape.questions, shape.length))
+        questions = questions.view(shape.questions, shape.length)
+        encodings = questions.view(torch.float32) if shape.is_encoded else self.encoder(questions)
         listed = self.step(encodings, entries, shape.width, shape.reach)
         distances = torch.linalg.vector_norm(encodings - self.centre, dim=1, keepdim=True)
         numbers = torch.cat([listed.scores, listed.ceilings[:, None], distances], dim=1)
