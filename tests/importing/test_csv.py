@@ -42,8 +42,8 @@ def users(thread):
 @pytest.mark.parametrize(
     "rows, cause",
     [
-        (["1.23457E+12,Jam,kim,2024-03-01,sam"], "line 2: .*lost its last digits"),
-        (["1,Jam,kim,2024-03-01,4.5E+15"], "lost its last digits"),
+        (["1.23457E+12,Jam,kim,2024-03-01,sam"], "line 2: .*rounded by a spreadsheet"),
+        (["1,Jam,kim,2024-03-01,4.5E+15"], "rounded by a spreadsheet"),
         (
             ["7,Jam,kim,2024-03-01,sam", "7,VPN,kim,2024-03-02,lee"],
             "line 3: the id 7 is also on line 2.*title and date",
@@ -154,6 +154,12 @@ def test_a_ticket_resolved_twice_credits_the_last_once(table, column):
     assert [(a["user"], a["created"], a["accepted"]) for a in thread["answers"]] == [
         ("lee", "2024-03-09T00:00:00Z", True)
     ]
+
+
+def test_a_column_named_closed_may_be_a_flag(table):
+    (flagged,) = table("title,Assignee,Closed", "Jam,sam,TRUE")
+    (dated,) = table("title,Assignee,Closed,Closed at", "Jam,sam,TRUE,2024-03-02")
+    assert [ticket["answers"][0].get("created") for ticket in (flagged, dated)] == [None, "2024-03-02T00:00:00Z"]
 
 
 def test_the_resolver_comes_before_the_assignee_and_the_repliers(table):

@@ -8,7 +8,7 @@ import typer
 from cqa_runtime.cli.command import command
 from cqa_runtime.cli.options import DateOrderOption, Encoding, Report, name_value_pairs
 from cqa_runtime.formats.text import ReadOptions
-from cqa_runtime.importers.any_csv.columns import ROLES
+from cqa_runtime.importers.any_csv.roles import ROLES
 from cqa_runtime.importers.base import SourceOptions
 from cqa_runtime.importers.recognition import READERS
 from cqa_runtime.importers.summary import Summary

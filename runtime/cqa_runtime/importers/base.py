@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cqa_runtime.formats.limits import TOO_DEEP
-from cqa_runtime.formats.records import to_text
 from cqa_runtime.formats.text import DEFAULT_READING, ReadOptions
+from cqa_runtime.formats.values import to_text
 from cqa_runtime.support.errors import InputError
 
 Record = dict[str, Any]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cqa_runtime.formats.json_values import read_json_values
 from cqa_runtime.formats.tables import open_cells
-from cqa_runtime.formats.text import encoding_of, extension, open_bytes
+from cqa_runtime.formats.text import encoding_of, extension, open_bytes, refuse_workbook
 from cqa_runtime.importers import discourse
 from cqa_runtime.importers.any_csv import rows as any_csv
 from cqa_runtime.importers.base import SourceOptions
@@ -26,10 +26,8 @@ READERS: dict[str, Callable[[list[Path], Spool, SourceOptions], None]] = {
 }
 
 _HEAD = 8192
-_EXPORT_EXTENSIONS = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".7z", ".zip")
+_EXPORT_EXTENSIONS = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".parquet", ".7z", ".zip")
 _ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
-_SPREADSHEET_SIGNS = (b"[Content_Types].xml", b"xl/", b"opendocument", b"docProps/")
-_OLD_EXCEL_MAGIC = b"\xd0\xcf\x11\xe0"
 _JSON_START = re.compile(r"\{|\[\s*[{\[\]]")
 
 
@@ -50,10 +48,8 @@ def recognise(path: Path, options: SourceOptions) -> str:
         return "slack"
     with open_bytes(path) as stream:
         head = stream.read(_HEAD)
-    is_zip = head.startswith(_ZIP_MAGIC)
-    if head.startswith(_OLD_EXCEL_MAGIC) or (is_zip and any(sign in head[:100] for sign in _SPREADSHEET_SIGNS)):
-        raise CqaError(f"{path} is a spreadsheet; save it as CSV, and give that file")
-    if is_zip:
+    refuse_workbook(path, head)
+    if head.startswith(_ZIP_MAGIC):
         return "slack"
     text = head.decode(encoding_of(head, options.reading), "ignore").lstrip()
     if head.startswith(archives.MAGIC) or text.startswith("<"):

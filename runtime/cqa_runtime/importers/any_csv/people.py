@@ -6,7 +6,9 @@ from functools import cached_property, lru_cache
 
 from cqa_runtime.formats.fields import column_name, ranks
 from cqa_runtime.formats.tables import Cells, cell_value
+from cqa_runtime.formats.values import to_person
 from cqa_runtime.importers.any_csv.columns import Columns
+from cqa_runtime.importers.any_csv.roles import WHO_ANSWERED
 
 (_PLACEHOLDERS,) = ranks(
     "unassigned, not assigned, un assigned, unassigned user, no assignee, no agent, no owner, not yet assigned, "
@@ -20,18 +22,12 @@ _NAMES_TOO = {"Na", "Nil"}
 # Bugzilla's default assignees are such as nobody@… and COMPONENT@PRODUCT.bugs.
 _UNREAD_MAILBOX = re.compile(r"(?:^|[\s<(])(?:nobody|unassigned(?:bugs)?|no-?reply|do-?not-?reply)@|\.bugs>?$", re.I)
 _BETWEEN_PEOPLE = re.compile(r"[;|\n、，；]| (?:and|&|\+|/) ")
-_LOST_DIGITS = re.compile(r"\d(?:[.,]\d+)?[eE]\+\d+")
 _CELLS_REMEMBERED = 1 << 14
 
 
 def whole_id(cell: str | None) -> str | None:
     """Raises ValueError if a spreadsheet has rounded the id."""
-    if cell and "+" in cell and _LOST_DIGITS.fullmatch(cell):
-        raise ValueError(
-            f"the id {cell} has lost its last digits, as happens when a spreadsheet saves long numbers, so different "
-            "ids now look the same. Export again, and do not open the file, or open that column as text"
-        )
-    return cell_value(cell)
+    return cell_value(to_person(cell) if cell and "+" in cell else cell)
 
 
 @lru_cache(_CELLS_REMEMBERED)
@@ -49,7 +45,7 @@ class PeopleCells:
 
     def __init__(self, columns: Columns, reread: Callable[[], Cells], note: Callable[[str], None]) -> None:
         self._columns, self._reread, self._note = columns, reread, note
-        self._places = [at for role in ("user", "resolver", "assignee") for at in columns.places.get(role, [])]
+        self._places = [at for role in WHO_ANSWERED for at in columns.places.get(role, [])]
         self._is_plural = any(columns.header.names[place] == "assignees" for place in self._places)
         self._is_noted = False
         self.people_in = lru_cache(_CELLS_REMEMBERED)(self._people_in)

@@ -9,11 +9,12 @@ from pathlib import Path
 from msgspec import structs
 
 from cqa_runtime.formats.dates import DateReader
-from cqa_runtime.formats.records import to_flag, to_list, to_number
 from cqa_runtime.formats.tables import cell_value, open_cells
-from cqa_runtime.importers.any_csv.columns import Columns, check_roles, recognises
+from cqa_runtime.formats.values import to_flag, to_list, to_number
+from cqa_runtime.importers.any_csv.columns import Columns
 from cqa_runtime.importers.any_csv.people import PeopleCells, person_in, whole_id
 from cqa_runtime.importers.any_csv.repeats import FirstRows
+from cqa_runtime.importers.any_csv.roles import check_roles, recognises
 from cqa_runtime.importers.base import SourceOptions, record_at
 from cqa_runtime.importers.spool import Resolution, Site, Spool
 from cqa_runtime.posts.merging import TICKET_COMMENT_MARK
@@ -29,6 +30,7 @@ _OUTCOMES = {
     *("unresolved", "incomplete", "won't fix", "won't do", "wontfix", "cannot reproduce", "worksforme", "---"),
 }
 _DELETION_ROLES = frozenset({"deleted", "question_deleted", "answer_deleted", "status"})
+_LINK_STARTS = ("https://", "http://", "/")
 _CELLS_REMEMBERED = 1 << 12
 
 
@@ -50,7 +52,7 @@ class _Table:
                 f"one for who answered (user){given}. Name them as in --column title=Subject --column user=Agent"
             )
         self._path, self._site = path, site
-        self._columns = Columns.of(header, options.columns)
+        self._columns = Columns(header, options.columns)
         self._roles = self._columns.places
         self._can_delete = not _DELETION_ROLES.isdisjoint(self._roles)
         self._has_outcomes = any(header.names[place] == "resolution" for place in self._roles.get("answer", ()))
@@ -78,9 +80,7 @@ class _Table:
             self._site.question(key, question)
         if self._can_delete and self._is_thread_deleted(row):
             return self._delete(key, question)
-        comments = (
-            [cells[place] for place in self._roles["comments"] if cells[place]] if "comments" in self._roles else []
-        )
+        comments = self._columns.comments(cells)
         if "user" in self._roles:
             if comments and "answer" not in self._roles:
                 row["answer"], comments = "\n".join(comments), []
@@ -101,7 +101,7 @@ class _Table:
             asker_name=row.get("asker_name"),
             asker_handle=row.get("asker_handle"),
             created=self._date(row.get("created")),
-            url=cell_value(row["url"]) if "url" in row else None,
+            url=row["url"] if row.get("url", "").startswith(_LINK_STARTS) else None,
             category=category,
         )
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from cqa_runtime.formats.dates import DateReader
-from cqa_runtime.formats.records import to_list, to_number
+from cqa_runtime.formats.values import to_list, to_number
 from cqa_runtime.importers.spool import Site, Spool
 from cqa_runtime.posts.threads import Answer, Thread
 

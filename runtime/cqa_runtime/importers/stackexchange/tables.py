@@ -4,7 +4,8 @@ from collections.abc import Collection
 from pathlib import Path
 
 from cqa_runtime.formats.dates import DateReader
-from cqa_runtime.formats.tables import Cells, Header, cell_value, open_cells
+from cqa_runtime.formats.headers import Header
+from cqa_runtime.formats.tables import Cells, cell_value, open_cells
 from cqa_runtime.importers.base import SourceOptions, record_at
 from cqa_runtime.importers.spool import Site, Spool
 from cqa_runtime.importers.stackexchange.posts import add_post, site_in
