@@ -16,14 +16,14 @@ from cqa_runtime.formats.text import numbered_lines
 from cqa_runtime.routing.router import Router
 from cqa_train.corpus import Corpus
 from cqa_train.evaluation import routers
-from cqa_train.evaluation.baselines import KEYWORDS, SENTENCES, Baselines
+from cqa_train.evaluation.baselines import baselines_for
 from cqa_train.evaluation.evaluate import DEFAULT_CAPS
 from cqa_train.evaluation.live_checks import ConfidenceCheck
 from cqa_train.evaluation.page import render_page
 from cqa_train.evaluation.protocol import after_waiting, mornings, scorable, split_by_time
 from cqa_train.evaluation.replay import record_router, replayed
 from cqa_train.evaluation.scoreboard import Candidates, Scoreboard
-from cqa_train.evaluation.searches import KeywordSearch, VectorSearch, sentence_vectors
+from cqa_train.evaluation.searches import sentence_vectors
 from cqa_train.loop import Options
 from cqa_train.methods import load_method
 from cqa_train.methods.router.settings import Signal
@@ -127,14 +127,11 @@ def small(trial):
 
 
 def against_baselines(split, model, encoder):
-    searches = {
-        KEYWORDS: KeywordSearch(split.test.threads.values()),
-        SENTENCES: VectorSearch(sentence_vectors(split, encoder)),
-    }
-    days, baselines, board = mornings(split.test), Baselines(split.test, searches), Scoreboard()
+    on_dev, on_test = baselines_for(split, sentence_vectors(split, encoder))
+    days, board = mornings(split.test), Scoreboard()
     for day, current in replayed({"router": model}, days):
-        record_router("router", current["router"], scorable([day]), baselines.candidates, board)
-    baselines.record(scorable(days), Baselines(split.dev, searches).tune(scorable(mornings(split.dev))), board)
+        record_router("router", current["router"], scorable([day]), on_test.candidates, board)
+    on_test.record(scorable(days), on_dev.tune(scorable(mornings(split.dev))), board)
     return mean_reciprocal_ranks(board)
 
 

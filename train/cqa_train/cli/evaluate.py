@@ -8,7 +8,7 @@ import msgspec
 import typer
 
 from cqa_runtime.cli.command import command
-from cqa_runtime.cli.options import Report, ThreadsFiles, name_value_pairs, optional_date
+from cqa_runtime.cli.options import Report, ThreadsFiles, Until, name_value_pairs, optional_date
 from cqa_runtime.formats.outputs import RECORD_FORMATS, open_records, output_format
 from cqa_runtime.support.console import conclude
 from cqa_runtime.support.errors import require
@@ -30,6 +30,7 @@ def main(
     cap: Annotated[list[int] | None, typer.Option(min=1, help="Daily caps to try, in place of 10, 3 and 1.")] = None,
     dev_from: Annotated[str | None, typer.Option(metavar="DATE", help="Start dev here, not 80% of the way.")] = None,
     test_from: Annotated[str | None, typer.Option(metavar="DATE", help="Start test here, not 90% of the way.")] = None,
+    until: Until = None,
     device: Device = "auto",
     seed: Seed = 0,
     epochs: Epochs = None,
@@ -48,6 +49,7 @@ def main(
     results, lines = evaluate(
         threads,
         method or (),
+        until=optional_date(until),
         dev_from=optional_date(dev_from),
         test_from=optional_date(test_from),
         caps=cap or DEFAULT_CAPS,

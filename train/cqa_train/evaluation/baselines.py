@@ -11,12 +11,12 @@ from scipy import sparse
 from cqa_runtime.posts.dates import DAY
 from cqa_runtime.posts.threads import helpful_answers
 from cqa_runtime.support.console import progress
-from cqa_train.evaluation.protocol import Case, Period, answered, posted
+from cqa_train.evaluation.protocol import Case, Period, Split, answered, posted
 from cqa_train.evaluation.scoreboard import Candidates, Scoreboard
-from cqa_train.evaluation.searches import Search
+from cqa_train.evaluation.searches import KeywordSearch, Search, VectorSearch
 
 KEYWORDS, SENTENCES = "keywords", "sentences"
-BUSIEST = 3
+_BUSIEST = 3
 _BUSY_HALF_LIFE = 30
 _ACTIVITY_HALF_LIFE = 7
 _MOST_HALVINGS = 900  # So that no weight fades to zero.
@@ -38,17 +38,18 @@ class Setting(NamedTuple):
         return {name: value for name, value in self._asdict().items() if name != "search" and value != defaults[name]}
 
 
-def _grid(search: str, *choices: Iterable[float]) -> list[Setting]:
-    return [Setting(search, *values) for values in product(*choices)]  # type: ignore[arg-type]
+def _recent(search: str, powers: Iterable[int]) -> list[Setting]:
+    choices = product(_SIMILAR, powers, (30, 90, 365), (0.01, 0.25, 0.5))
+    return [Setting(search, similar, power, half_life, activity) for similar, power, half_life, activity in choices]
 
 
-_SIMILAR, _HALF_LIVES, _ACTIVITY_POWERS = (50, 1000), (30, 90, 365), (0.01, 0.25, 0.5)
+_SIMILAR = (50, 1000)
 GRID = {
     "most-answers": [Setting()],
     "most-answers-lately": [Setting(half_life=days) for days in (7, 30, 90)],
-    "bm25": _grid(KEYWORDS, _SIMILAR, (1, 3)),
-    "bm25-recent": _grid(KEYWORDS, _SIMILAR, (1, 3), _HALF_LIVES, _ACTIVITY_POWERS),
-    "sentences-recent": _grid(SENTENCES, _SIMILAR, (3, 8), _HALF_LIVES, _ACTIVITY_POWERS),
+    "bm25": [Setting(KEYWORDS, similar, power) for similar, power in product(_SIMILAR, (1, 3))],
+    "bm25-recent": _recent(KEYWORDS, (1, 3)),
+    "sentences-recent": _recent(SENTENCES, (3, 8)),  # Cosines lie closer together than BM25's scores.
 }
 
 
@@ -107,40 +108,23 @@ class Baselines:
     def scores(self, cases: Sequence[Case], settings: Iterable[Setting]) -> Iterator[np.ndarray]:
         """[question, person] for each setting. Settings that are alike should be adjacent, to share their work."""
         nows = np.array([case.now.timestamp() for case in cases])
-        distinct_nows, now_of_case = np.unique(nows, return_inverse=True)
-        shape = len(cases), len(self.candidates.columns)
-
-        @cache
-        def activity(half_life: float, power: float = 1) -> np.ndarray:
-            if power != 1:
-                return activity(half_life) ** power
-            return np.stack([self._faded_counts(now, half_life) for now in distinct_nows])[now_of_case]
-
-        @cache
-        def similarity(search: str) -> np.ndarray:
-            return self._similarity[search](np.array([self._rows[case.id] for case in cases]))
-
-        @cache
-        def matches(search: str, count: int) -> _Matches:
-            return self._matches(similarity(search), nows, count)
+        rows = np.array([self._rows[case.id] for case in cases])
+        similarity = cache(lambda search: self._similarity[search](rows))
+        matches = cache(lambda search, count: self._matches(similarity(search), nows, count))
+        activity = cache(lambda half_life: self._activity(nows, half_life))
+        recency = cache(lambda power: activity(_ACTIVITY_HALF_LIFE) ** power)
+        passed_by = cache(lambda factor: np.where(self._active_since_asked(cases), factor, 1))
 
         @lru_cache(1)
         def credit(search: str, count: int, power: int, half_life: float, relative: bool) -> np.ndarray:
             found = matches(search, count)
             weights = found.similarity**power * _faded(found.age, half_life)
+            shape = len(cases), len(self.candidates.columns)
             totals = sparse.coo_array((weights, (found.question, found.user)), shape).toarray()
             if relative:
                 totals /= totals.max(axis=1, keepdims=True).clip(1e-300)
                 totals += _LEAST_CREDIT
             return totals
-
-        @cache
-        def passed_by(factor: float) -> np.ndarray:
-            factors = np.ones(shape)
-            for line, case, now in zip(factors, cases, nows, strict=True):
-                since, until = np.searchsorted(self._time, [posted(case.question).timestamp(), now])
-                line[self._user[since:until]] = factor
-            return factors
 
         for setting in settings:
             if setting.search is None:
@@ -149,7 +133,7 @@ class Baselines:
                 relative = bool(setting.activity_power)
                 scores = credit(setting.search, setting.similar, setting.power, setting.half_life, relative)
             if setting.activity_power:
-                scores = scores * activity(_ACTIVITY_HALF_LIFE, setting.activity_power)
+                scores = scores * recency(setting.activity_power)
             yield scores if setting.passed_by == 1 else scores * passed_by(setting.passed_by)
 
     def is_among_busiest(self, cases: Sequence[Case]) -> np.ndarray:
@@ -157,10 +141,21 @@ class Baselines:
 
         @lru_cache(1)
         def busiest(now: float) -> np.ndarray:
-            return np.argsort(-self._faded_counts(now, _BUSY_HALF_LIFE), kind="stable")[:BUSIEST]
+            return np.argsort(-self._faded_counts(now, _BUSY_HALF_LIFE), kind="stable")[:_BUSIEST]
 
         columns = self.candidates.columns
         return np.array([columns[cast(str, case.expert)] in busiest(case.now.timestamp()) for case in cases])
+
+    def _activity(self, nows: np.ndarray, half_life: float) -> np.ndarray:
+        distinct, places = np.unique(nows, return_inverse=True)
+        return np.stack([self._faded_counts(now, half_life) for now in distinct])[places]
+
+    def _active_since_asked(self, cases: Sequence[Case]) -> np.ndarray:
+        active = np.zeros((len(cases), len(self.candidates.columns)), bool)
+        for line, case in zip(active, cases, strict=True):
+            since, until = np.searchsorted(self._time, [posted(case.question).timestamp(), case.now.timestamp()])
+            line[self._user[since:until]] = True
+        return active
 
     def _faded_counts(self, now: float, half_life: float) -> np.ndarray:
         known = np.searchsorted(self._time, now)
@@ -183,6 +178,14 @@ class Baselines:
         questions, threads, answers = questions[pairs[known]], threads[pairs[known]], answers[known]
         ages = nows[questions] - self._time[answers]
         return _Matches(questions, self._user[answers], similarity[questions, threads].astype(float), ages)
+
+
+def baselines_for(split: Split, vectors: np.ndarray | None) -> tuple[Baselines, Baselines]:
+    """Those for dev and for test. With no sentence vectors for the threads, there is no search by meaning."""
+    searches: dict[str, Search] = {KEYWORDS: KeywordSearch(split.test.threads.values())}
+    if vectors is not None:
+        searches[SENTENCES] = VectorSearch(vectors)
+    return Baselines(split.dev, searches), Baselines(split.test, searches)
 
 
 def _faded(ages: np.ndarray, half_life: float) -> np.ndarray:

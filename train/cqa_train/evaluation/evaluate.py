@@ -27,6 +27,7 @@ def evaluate(
     threads: Iterable[PathLike],
     methods: Sequence[str] = (),
     *,
+    until: datetime | None = None,
     dev_from: datetime | None = None,
     test_from: datetime | None = None,
     caps: Sequence[int] = DEFAULT_CAPS,
@@ -45,9 +46,12 @@ def evaluate(
     else:
         to_train = ["router", *(name for name in methods if name in ROUTERS)]
     own_settings = _share_settings(settings, to_train)
-    split = split_by_time(Corpus.read(threads), dev_from, test_from)
+    split = split_by_time(Corpus.read(threads, until), dev_from, test_from)
     if not ranks_answers and not scorable(mornings(split.test)):
-        raise CqaError("no test question's best answerer had answered before its day, so there is nothing to measure")
+        raise CqaError(
+            "there is nothing to measure, as no test question's best answerer had answered on an earlier day; "
+            "a back-test needs a longer history, in which the same people answer again"
+        )
     past, runs = split.test.past(), {}
     with training_device(device) as target:
         for name, chosen in own_settings.items():

@@ -8,7 +8,7 @@ from cqa_runtime.jobs.updating import can_update, updated
 from cqa_runtime.routing.router import Router
 from cqa_runtime.store.model import Model
 from cqa_runtime.support.console import progress
-from cqa_train.evaluation.protocol import Case, Moment
+from cqa_train.evaluation.protocol import Case, Moment, scorable
 from cqa_train.evaluation.scoreboard import Candidates, Scoreboard
 
 
@@ -20,6 +20,11 @@ def replayed(models: Mapping[str, Model], moments: Sequence[Moment]) -> Iterator
         for name in updatable:
             routers[name] = Router(updated(routers[name].model, moment.news, moment.now), "cpu")
         yield moment, routers
+
+
+def record_routers(routers: Mapping[str, Router], moment: Moment, candidates: Candidates, board: Scoreboard) -> None:
+    for name, router in routers.items():
+        record_router(name, router, scorable([moment]), candidates, board)
 
 
 def record_router(name: str, router: Router, cases: Sequence[Case], candidates: Candidates, board: Scoreboard) -> None:

@@ -9,15 +9,14 @@ from cqa_runtime.jobs.updating import can_update
 from cqa_runtime.posts.threads import Thread, helpful_answers, merit, right_user
 from cqa_runtime.routing.router import Router
 from cqa_runtime.store.model import Model
-from cqa_runtime.support.console import log
-from cqa_train.evaluation.baselines import KEYWORDS, SENTENCES, Baselines, Setting
+from cqa_runtime.support.console import counted, log
+from cqa_train.evaluation.baselines import Baselines, Setting, baselines_for
 from cqa_train.evaluation.live_checks import ConfidenceCheck, LoadCheck
 from cqa_train.evaluation.metrics import compare
 from cqa_train.evaluation.protocol import Case, Split, after_waiting, mornings, scorable
-from cqa_train.evaluation.replay import record_router, replayed
+from cqa_train.evaluation.replay import record_router, record_routers, replayed
 from cqa_train.evaluation.report import Comparison, PartName, Rank, RouterReport, Span
 from cqa_train.evaluation.scoreboard import WithPools, WithSecondRound
-from cqa_train.evaluation.searches import KeywordSearch, Search, VectorSearch
 from cqa_train.evaluation.tables import FROZEN
 from cqa_train.evaluation.topics import display_names, topics_at_risk
 from cqa_train.evaluation.verdict import verdict_on
@@ -47,29 +46,22 @@ def back_test(
 
     `vectors` are the threads' sentence vectors, without which one baseline is left out.
     """
-    days, leader = mornings(split.test), next(iter(models))
+    days, threads = mornings(split.test), split.test.threads.values()
     cases = scorable(days)
-    threads = split.test.threads.values()
-    searches: dict[str, Search] = {KEYWORDS: KeywordSearch(threads)}
-    notes: list[str] = []
-    if vectors is None:
-        notes.append(_NO_ENCODER)
-    else:
-        searches[SENTENCES] = VectorSearch(vectors)
-    on_dev, on_test = Baselines(split.dev, searches), Baselines(split.test, searches)
-    candidates = on_test.candidates
+    on_dev, on_test = baselines_for(split, vectors)
+    notes = [_NO_ENCODER] if vectors is None else []
 
-    log.info("Replaying %d days from %s.", len(days), split.test.start.date())
-    board, confidence, load = WithPools(candidates, seed), ConfidenceCheck(), LoadCheck(caps)
+    log.info("Replaying %s from %s.", counted(len(days), "day"), split.test.start.date())
+    board, confidence, load = WithPools(on_test.candidates, seed), ConfidenceCheck(), LoadCheck(caps)
+    leader = next(iter(models))
     for day, routers in replayed(models, days):
         routings = list(routers[leader].route_many([case.question for case in day.cases]))
         confidence.add(day.cases, routings)
         load.add(day.cases, routings, routers[leader])
-        for name, router in routers.items():
-            record_router(name, router, scorable([day]), candidates, board)
+        record_routers(routers, day, on_test.candidates, board)
     updatable = [name for name, model in models.items() if can_update(model)]
     for name in updatable:
-        record_router(name + FROZEN, Router(models[name], "cpu"), cases, candidates, board)
+        record_router(name + FROZEN, Router(models[name], "cpu"), cases, on_test.candidates, board)
 
     log.info("Tuning the simple methods on dev, and scoring them.")
     chosen = on_dev.tune(scorable(mornings(split.dev)))
@@ -111,11 +103,10 @@ def _after_waiting(
     moments = after_waiting(split.test)
     if not (cases := scorable(moments)):
         return {}, []
-    log.info("Replaying %d questions that waited six hours.", len(cases))
+    log.info("Replaying %s that waited six hours.", counted(len(cases), "question"))
     board = WithSecondRound(next(iter(models)))
     for moment, routers in replayed(models, moments):
-        for name, router in routers.items():
-            record_router(name, router, moment.cases, on_test.candidates, board)
+        record_routers(routers, moment, on_test.candidates, board)
     chosen = on_dev.tune(scorable(after_waiting(split.dev)) or scorable(mornings(split.dev)))
     on_test.record(cases, chosen, board)
     parts: dict[PartName, Comparison] = {"waited": _compared(board.ranks, chosen)}

@@ -4,6 +4,7 @@ Threads are known by their row: their place in time order, which is the same in 
 """
 
 import re
+from array import array
 from collections import Counter
 from collections.abc import Callable, Iterable
 from itertools import groupby, pairwise
@@ -52,14 +53,12 @@ class KeywordSearch:
 
     def __init__(self, threads: Iterable[Thread]) -> None:
         vocabulary: dict[str, int] = {}
-        columns: list[int] = []
-        counts: list[int] = []
-        starts = [0]
+        columns, counts, starts = array("i"), array("f"), array("i", [0])
         for terms in map(search_terms, threads):
-            columns += (vocabulary.setdefault(term, len(vocabulary)) for term in terms)
-            counts += terms.values()
+            columns.extend(vocabulary.setdefault(term, len(vocabulary)) for term in terms)
+            counts.extend(terms.values())
             starts.append(len(columns))
-        arrays = np.array(counts, np.float32), np.array(columns, np.int32), np.array(starts, np.int32)
+        arrays = np.array(counts), np.array(columns), np.array(starts)
         self._counts = sparse.csr_array(arrays, (len(starts) - 1, len(vocabulary)))
 
     def among(self, searched: np.ndarray, past: int) -> Similarity:
@@ -96,5 +95,12 @@ class VectorSearch:
         self._vectors = vectors
 
     def among(self, searched: np.ndarray, past: int) -> Similarity:
-        documents = self._vectors[searched].T
-        return lambda rows: self._vectors[rows] @ documents
+        encoded = np.flatnonzero(self._vectors.any(axis=1)[searched])
+        documents = self._vectors[searched[encoded]].T
+
+        def similarity(rows: np.ndarray) -> np.ndarray:
+            cosines = np.zeros((len(rows), len(searched)), documents.dtype)
+            cosines[:, encoded] = self._vectors[rows] @ documents
+            return cosines
+
+        return similarity
