@@ -6,10 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cqa_runtime import import_threads
+from cqa_runtime import import_threads, update
 from cqa_runtime.formats.threads import read_merged
 from cqa_runtime.posts.merging import merge_thread
 from cqa_runtime.posts.threads import Answer, Thread, thread_key
+from cqa_runtime.store import folder
 
 DAY = datetime(2024, 3, 1, tzinfo=UTC)
 
@@ -98,6 +99,27 @@ def test_a_reassigned_ticket_credits_the_last_person_once(export):
 def test_also_in_a_history_of_the_first_release(export):
     stored = Thread(id="d:7", title="Jam", answers=[Answer(user="d:sam"), Answer(user="d:lee", created=DAY, votes=0)])
     assert credited(stored, export("lee", "2024-03-02")) == ["d:lee"]
+
+
+def test_replies_from_another_file_outlive_the_resolution(export):
+    assert credited(Thread(id="d:7", answers=[Answer(user="d:ana", text="Reboot")]), export("lee")) == [
+        "d:ana",
+        "d:lee",
+    ]
+
+
+def test_updates_follow_a_ticket_until_it_is_deleted(model, saved, tmp_path):
+    day = folder.load(model).manifest.date.date()
+
+    def stored(assignee, deleted):
+        source = saved("t.csv", f"id,title,created,assignee,deleted\nT-7,Jam,{day},{assignee},{deleted}")
+        import_threads(source, tmp_path / "t.jsonl")
+        update([tmp_path / "t.jsonl"], model)
+        thread = folder.load(model).history.get("T-7")
+        return thread and [answer.user for answer in thread.answers]
+
+    exports = [("sam;ana", "no"), ("lee", "no"), ("lee", "yes"), ("lee", "no")]
+    assert [stored(*export) for export in exports] == [["sam", "ana"], ["lee"], None, None]
 
 
 def test_overlapping_exports_take_work_in_proportion_to_their_answers(imported, saved):

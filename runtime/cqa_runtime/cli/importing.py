@@ -19,7 +19,9 @@ from cqa_runtime.support.files import STDIO, refuse_overwrite, write_json
 
 @command
 def main(
-    sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help="Export files or folders.")],
+    sources: Annotated[
+        list[str], typer.Argument(metavar="SOURCE...", help="Export files or folders, or a site's address.")
+    ],
     out: Annotated[Path, typer.Option(help="The threads file to write: .jsonl, .json or .parquet; .gz compresses.")],
     format: Annotated[str | None, typer.Option(help=f"Skip recognition: {', '.join(READERS)}.")] = None,
     site: Annotated[str | None, typer.Option(help="The prefix of every id; keep it from export to export.")] = None,
@@ -31,14 +33,24 @@ def main(
         list[str] | None, typer.Option(metavar="ROLE=COLUMN", help=f"Name a CSV's column. Roles: {', '.join(ROLES)}.")
     ] = None,
     private: Annotated[bool, typer.Option("--private", help="Also read Slack's private conversations.")] = False,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="With an address: only this category, label or channel, even a private one."),
+    ] = None,
     encoding: Encoding = None,
     date_order: DateOrderOption = None,
     report: Report = None,
 ) -> None:
-    """Turn Stack Exchange, Discourse, GitHub, Slack or CSV exports into a threads file."""
+    """Turn Stack Exchange, Discourse, GitHub, Slack or CSV exports into a threads file.
+
+    Given the address of a Discourse forum, GitHub repository or Slack workspace, download its history. A token, if
+    the site needs one, is read from CQA_SITE_TOKEN.
+    """
     refuse_overwrite([*sources, out], [report])
     options = SourceOptions(ReadOptions(encoding, date_order), name_value_pairs("--column", column), private)
-    summary = import_threads(sources, out, format=format, site=site, site_url=site_url, bots=bot or (), options=options)
+    summary = import_threads(
+        sources, out, format=format, site=site, site_url=site_url, bots=bot or (), only=only or (), options=options
+    )
     if report:
         write_json(report, summary)
     typer.echo("\n".join(summary.lines()), err=STDIO in (str(out), str(report)))

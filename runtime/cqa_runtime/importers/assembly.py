@@ -14,7 +14,7 @@ from cqa_runtime.support.errors import CqaError
 _ORPHANED = "its question is missing or was left out"
 
 
-def assemble(spool: Spool, bots: str | Iterable[str] = ()) -> Iterator[Thread]:
+def assemble(spool: Spool, bots: Iterable[str] = ()) -> Iterator[Thread]:
     """The finished threads of a spool that has all its posts. `bots` names more accounts whose answers to drop."""
     spool.seal()
     authors = Authors(spool, bots)

@@ -28,9 +28,9 @@ def qualified(site: Site, own_id: str | None) -> str | None:
 
 
 class Authors:
-    def __init__(self, spool: Spool, bots: str | Iterable[str]) -> None:
+    def __init__(self, spool: Spool, bots: Iterable[str]) -> None:
         self._spool = spool
-        self._bots = self._ids_of([bots] if isinstance(bots, str) else list(bots))
+        self._bots = self._ids_of(list(bots))
         self.of = lru_cache(_AUTHORS_REMEMBERED)(self._published)
 
     def _published(self, site: Site, user: str | None, name: str | None, handle: str | None) -> Author:

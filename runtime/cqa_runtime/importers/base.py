@@ -1,6 +1,6 @@
 """What every source is given."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +17,6 @@ class SourceOptions:
     reading: ReadOptions = DEFAULT_READING
     columns: Mapping[str, str] = field(default_factory=dict)  # For any CSV: a role, and its column's name.
     private: bool = False  # Also read Slack's private channels and direct messages.
-    only: Sequence[str] = ()  # For a download: the categories, labels or channels to fetch.
 
 
 @dataclass(slots=True)

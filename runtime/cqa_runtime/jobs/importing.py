@@ -1,6 +1,7 @@
-"""From exports to a threads file."""
+"""From exports, or a site itself, to a threads file."""
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from os import PathLike as OsPathLike
 from pathlib import Path
 
@@ -31,30 +32,57 @@ def import_threads(
     site: str | None = None,
     site_url: str | None = None,
     bots: str | Iterable[str] = (),
+    only: str | Iterable[str] = (),
     options: SourceOptions | None = None,
 ) -> Summary:
     """Write the threads of some export files or folders to `out`, and say what was kept and left out.
 
-    `format` names the kind of export, where its content should not decide. `site` replaces the prefix of every id,
-    and `site_url` is the address that links to threads begin with. The answers of the accounts in `bots` are dropped.
+    A source may also be the address of a Discourse forum, GitHub repository or Slack workspace, to download; `only`
+    then names the categories, labels or channels to fetch.
+
+    `format` names the kind of source, where it should not be recognised. `site` replaces the prefix of every id, and
+    `site_url` is the address that links to threads begin with. The answers of the accounts in `bots` are dropped.
     """
-    options = options or SourceOptions()
     given = [sources] if isinstance(sources, str | OsPathLike) else list(sources)
+    parts = [only] if isinstance(only, str) else list(only)
     if format is not None and format not in READERS:
         raise CqaError(f"there is no format named {format!r}; choose from {', '.join(READERS)}")
     if site_url is not None and not _is_address(site_url):
         raise CqaError(f"--site-url takes an address such as https://forum.example.org, not {site_url!r}")
-    exports = _exports_by_format(list(map(Path, given)), out, format, options)
-    output_format(out, RECORD_FORMATS)
-    with Spool() as spool:
-        for name, paths in exports.items():
-            READERS[name](paths, spool, options)
+    fill = _filled_from_site if any(map(_is_address, given)) else _filled_from_files
+    with Spool() as spool, fill(spool, given, out, format, parts, options or SourceOptions()):
         _rename(spool, site, site_url)
-        return _write(spool, out, bots)
+        return _write(spool, out, [bots] if isinstance(bots, str) else bots)
 
 
 def _is_address(source: PathLike) -> bool:
     return isinstance(source, str) and source.lower().startswith(("http://", "https://"))
+
+
+def _filled_from_site(
+    spool: Spool, sources: list[PathLike], out: PathLike, format: str | None, only: list[str], options: SourceOptions
+) -> AbstractContextManager[None]:
+    """The download can be resumed until the block has ended well."""
+    from cqa_runtime.sites.download import downloaded
+
+    if len(sources) > 1:
+        raise CqaError("an address must be the only source; import it on its own, and give cqa-train both files")
+    if options.private:
+        raise CqaError("--private is for a Slack export. With an address, name each private part with --only NAME")
+    output_format(out, RECORD_FORMATS)
+    return downloaded(str(sources[0]), spool, out, platform=format, only=only)
+
+
+def _filled_from_files(
+    spool: Spool, sources: list[PathLike], out: PathLike, format: str | None, only: list[str], options: SourceOptions
+) -> AbstractContextManager[None]:
+    if only:
+        raise CqaError("--only chooses what to download, so it needs an address; an export is imported whole")
+    exports = _exports_by_format(list(map(Path, sources)), out, format, options)
+    output_format(out, RECORD_FORMATS)
+    for name, paths in exports.items():
+        READERS[name](paths, spool, options)
+    return nullcontext()
 
 
 def _exports_by_format(
@@ -85,7 +113,7 @@ def _rename(spool: Spool, label: str | None, address: str | None) -> None:
             site.address = address.rstrip("/")
 
 
-def _write(spool: Spool, out: PathLike, bots: str | Iterable[str]) -> Summary:
+def _write(spool: Spool, out: PathLike, bots: Iterable[str]) -> Summary:
     tally, encode = Tally(), msgspec.json.Encoder().encode_lines
     with open_records(out, Thread) as write:
         for threads in growing_batches(progress(assemble(spool, bots), "Writing"), 1, _THREADS_PER_WRITE):

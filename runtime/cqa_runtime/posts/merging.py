@@ -93,9 +93,9 @@ def _unresolved(answers: list[Answer]) -> list[Answer]:
 
 
 def _without_bare_assignees(old: list[Answer], new: list[Answer]) -> list[Answer]:
-    """Version 0.1 imported a ticket's assignees as answers with no id."""
+    """Version 0.1 imported a ticket's assignees as answers with no id. One that has text is a reply."""
     restated = {(answer.user, answer.created) for answer in new if not is_resolution(answer)}
-    return [answer for answer in old if answer.id or answer.deleted or (answer.user, answer.created) in restated]
+    return [a for a in old if a.id or a.deleted or a.text or (a.user, a.created) in restated]
 
 
 def _is_from_ticket(answer: Answer) -> bool:
