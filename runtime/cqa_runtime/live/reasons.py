@@ -96,13 +96,12 @@ def _past_terms(router: Router) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.
     """The fields of a `similar.Corpus`. Only the router keeps terms, so for other models they come from titles."""
     model, size = router.model, len(router.model.vocabulary)
     if isinstance(model, RouterModel):
-        column, weights = model.history.threads.terms, model.keys.weights[:size].copy()
+        column, weights = model.history.threads.terms, model.keys.weights[:size]
         starts, terms, embedding = column.starts // TERM_BYTES, column.data.view("<i4"), model.encoder["embedding"]
-        frequencies = np.bincount(terms >> TERM_SHIFT, minlength=size)
     else:
         starts, terms = _title_terms(router)
         embedding, weights = np.zeros((size, 0), np.float32), np.ones(size, np.float32)
-        frequencies = np.bincount(terms >> TERM_SHIFT, minlength=size)
+    frequencies = np.bincount(terms >> TERM_SHIFT, minlength=size)
     idf = np.log(len(starts) / (frequencies + 0.5)).astype(np.float32) * (weights > 0)
     idf[: UNKNOWN + 1] = 0
     terms, embedding = terms.view(), embedding.view()

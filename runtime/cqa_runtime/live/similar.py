@@ -5,13 +5,15 @@ from typing import NamedTuple
 import numpy as np
 
 from cqa_runtime.store.model import SMALLEST_NORM
-from cqa_runtime.store.tables import TERM_SHIFT
+from cqa_runtime.store.tables import IN_BODY, IN_TITLE, TERM_SHIFT
 from cqa_runtime.support.columns import ABSENT, starts_of
 from cqa_runtime.support.compiling import cached_njit
 
 MOST_SIMILAR = 3
 # A past question must share this much wording, and then be this similar in all. Unrelated ones seldom reach either.
-LEAST_SHARED, LEAST_SIMILAR = 0.15, 0.35
+LEAST_SHARED, LEAST_SIMILAR = 0.15, 0.42
+# A reader sees only the title, and a typed question is as short as one. So words of the body alone count less.
+_BODY_WEIGHT = 0.3
 _COMPARED = 8  # Of a person's questions, those closest in wording are also compared in meaning.
 
 
@@ -31,7 +33,7 @@ class Index(NamedTuple):
     threads: np.ndarray  # [entry]
     inverse_norms: np.ndarray  # [entry] of its thread's term weights
     posting_starts: np.ndarray  # [term]
-    postings: np.ndarray  # The entries that have each term, ascending.
+    postings: np.ndarray  # The entries that have each term, ascending: doubled, plus 1 if only the body has it.
 
 
 def build_index(corpus: Corpus, people: np.ndarray, threads: np.ndarray, person_count: int) -> Index:
@@ -42,6 +44,11 @@ def build_index(corpus: Corpus, people: np.ndarray, threads: np.ndarray, person_
 
 
 @cached_njit(nogil=True)
+def _is_body_only(flagged_term: int) -> bool:
+    return flagged_term & (IN_TITLE | IN_BODY) == IN_BODY
+
+
+@cached_njit(nogil=True)
 def _postings(corpus: Corpus, threads: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     term_starts, flagged_terms, weights, _ = corpus
     inverse_norms, starts = np.empty(len(threads), np.float32), np.zeros(len(weights) + 1, np.int64)
@@ -49,7 +56,7 @@ def _postings(corpus: Corpus, threads: np.ndarray) -> tuple[np.ndarray, np.ndarr
         square = 1e-18
         for place in range(term_starts[thread], term_starts[thread + 1]):
             term = flagged_terms[place] >> TERM_SHIFT
-            square += weights[term] * weights[term]
+            square += (weights[term] * (_BODY_WEIGHT if _is_body_only(flagged_terms[place]) else 1)) ** 2
             starts[term + 1] += 1
         inverse_norms[entry] = 1 / np.sqrt(square)
     for term in range(len(weights)):
@@ -58,7 +65,7 @@ def _postings(corpus: Corpus, threads: np.ndarray) -> tuple[np.ndarray, np.ndarr
     for entry, thread in enumerate(threads):
         for place in range(term_starts[thread], term_starts[thread + 1]):
             term = flagged_terms[place] >> TERM_SHIFT
-            postings[ends[term]] = entry
+            postings[ends[term]] = 2 * entry + _is_body_only(flagged_terms[place])
             ends[term] += 1
     return inverse_norms, starts, postings
 
@@ -118,9 +125,10 @@ def _closest_in_wording(
         last = high
         while low < high:
             middle = (low + high) // 2
-            low, high = (middle + 1, high) if index.postings[middle] < first else (low, middle)
-        while low < last and index.postings[low] < end:
-            products[index.postings[low] - first] += weight
+            low, high = (middle + 1, high) if index.postings[middle] < 2 * first else (low, middle)
+        while low < last and index.postings[low] < 2 * end:
+            entry, is_body_only = index.postings[low] >> 1, index.postings[low] & 1
+            products[entry - first] += weight * (_BODY_WEIGHT if is_body_only else 1)
             low += 1
     closest[:], closeness[:] = ABSENT, LEAST_SHARED
     inverse_norm = np.float32(1) / np.sqrt(square)
