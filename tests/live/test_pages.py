@@ -59,7 +59,7 @@ def test_trying_the_api_in_docs_with_a_token_and_no_internet(page, start_service
     page.locator(".auth-container .btn-done").click()
     page.get_by_text("Route one question").click()
     page.get_by_role("button", name="Try it out").click()
-    with page.expect_response(f"{home}/route") as sent:
+    with page.expect_response(f"{home}/route?preview=true") as sent:
         page.get_by_role("button", name="Execute").click()
     assert sent.value.request.headers["authorization"] == "Bearer sesame"
     assert sent.value.json()["experts"][0]["user"] == "ryeowl" and requests == []

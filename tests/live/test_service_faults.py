@@ -3,7 +3,9 @@
 import asyncio
 import json
 import shutil
+import sqlite3
 from collections import Counter
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import httpx
@@ -114,6 +116,16 @@ def test_a_damaged_ledger_holds_back_no_erasure(open_service, model, tmp_path):
     assert "ledger.sqlite" in service.get("/health").json()["reload_error"]
     (tmp_path / "ledger.sqlite").unlink()
     assert named(service.post("/route", json=BREAD))[0] == "crumbshot"
+
+
+def test_a_ledger_that_another_process_holds_stops_no_preview(open_service, tmp_path, monkeypatch):
+    monkeypatch.setattr("cqa_runtime.service.current._LEDGER_WAIT", 0.01)
+    service = open_service(daily_cap=1)
+    with closing(sqlite3.connect(tmp_path / "ledger.sqlite")) as other:
+        other.execute("BEGIN IMMEDIATE")
+        assert service.post("/route", json=BREAD).status_code == 503
+        assert named(service.post("/route?preview=true", json=BREAD))[0] == "ryeowl"
+    assert named(service.post("/route", json=BREAD))[0] == "ryeowl"
 
 
 def test_a_model_copied_over_the_served_one_is_used_only_once_it_is_whole(open_service, model, tmp_path):

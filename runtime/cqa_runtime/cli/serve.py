@@ -17,6 +17,7 @@ from cqa_runtime.cli.options import (
     ModelFolder,
     PeopleFile,
     TopK,
+    WeeklyCap,
 )
 from cqa_runtime.formats.text import ReadOptions
 from cqa_runtime.jobs.job import Job
@@ -34,9 +35,7 @@ def main(
     min_confidence: MinConfidence = None,
     people: PeopleFile = None,
     daily_cap: DailyCap = None,
-    weekly_cap: Annotated[
-        int | None, typer.Option(min=0, help="Most questions per person in any seven days running.")
-    ] = None,
+    weekly_cap: WeeklyCap = None,
     ledger: LedgerFile = Path("ledger.sqlite"),
     backend: BackendName = "auto",
     encoding: Encoding = None,

@@ -37,7 +37,8 @@ class Dispatcher:
 
     It raises if a name in the people file could mean several people, or if erased people cannot be cleared from the
     ledger. With `strict=False` it does neither: the limits of such a name bind everyone it may mean, the errors are
-    in `rules.roster.ambiguous`, and the caller runs `clear_ledger`.
+    in `rules.roster.ambiguous`, and the caller runs `clear_ledger`. `ledger_wait` is how many seconds it waits
+    for another process that holds the ledger.
     """
 
     def __init__(
@@ -47,8 +48,9 @@ class Dispatcher:
         ledger: PathLike = "ledger.sqlite",
         *,
         strict: bool = True,
+        ledger_wait: float = 600,
     ) -> None:
-        self.router, self.ledger = router, Ledger(ledger)
+        self.router, self.ledger = router, Ledger(ledger, ledger_wait)
         self.rules = Rules(router, people if isinstance(people, Mapping) else read_people(people) if people else {})
         self._caps = Caps(router, self.rules, self.ledger)
         if strict:

@@ -18,7 +18,6 @@ WEEK = 7
 
 _DAYS_KEPT = 30
 _APPLICATION_ID = 0x637161  # "cqa"
-_WAIT_SECONDS = 600
 
 
 class LedgerError(CqaError):
@@ -63,10 +62,10 @@ class Entries:
 
 
 class Ledger:
-    """An SQLite file, created when first used and then kept open."""
+    """An SQLite file, created when first used and then kept open. A writer waits `wait` seconds for its turn."""
 
-    def __init__(self, path: PathLike) -> None:
-        self.path = Path(path).absolute()
+    def __init__(self, path: PathLike, wait: float) -> None:
+        self.path, self._wait = Path(path).absolute(), wait
         self._lock = threading.Lock()
         self._open: _OpenFile | None = None
 
@@ -96,7 +95,7 @@ class Ledger:
                 if file is None or not file.is_at(self.path):
                     if file is not None:
                         file.close()
-                    file = _OpenFile(self.path)
+                    file = _OpenFile(self.path, self._wait)
                 yield file
             except sqlite3.DatabaseError as error:
                 raise LedgerError(f"the ledger {self.path} cannot be used: {error}") from None
@@ -104,8 +103,8 @@ class Ledger:
 
 
 class _OpenFile:
-    def __init__(self, path: Path) -> None:
-        self.database = database = sqlite3.connect(path, _WAIT_SECONDS, isolation_level=None, check_same_thread=False)
+    def __init__(self, path: Path, wait: float) -> None:
+        self.database = database = sqlite3.connect(path, wait, isolation_level=None, check_same_thread=False)
         self.close = weakref.finalize(self, database.close)
         self._inode = path.stat().st_ino
         self._version, self._memo = None, dict[Any, Any]()

@@ -7,6 +7,7 @@ from cqa_runtime.live.people import Person
 from cqa_runtime.posts.people import Identity, People, address_id, folded, own_id
 from cqa_runtime.routing.router import Router
 from cqa_runtime.store.erasure import Forgotten
+from cqa_runtime.support.columns import ABSENT
 from cqa_runtime.support.errors import CqaError
 
 
@@ -14,7 +15,7 @@ class Roster:
     """The model's users keep their rows as numbers. Those whom only the people file offers come after them."""
 
     def __init__(self, router: Router, written: Mapping[str, Person]) -> None:
-        self._names, self._known = router.names, router.model.history.people
+        self._users, self._names, self._known = router.users, router.names, router.model.history.people
         self._forgotten = Forgotten(router.model.manifest)
         self.people: dict[str, Person] = {}  # By id.
         self.ambiguous: list[CqaError] = []  # The limits of such a name bind everyone it may mean.
@@ -74,10 +75,18 @@ class Roster:
         return self._forgotten.was_called(spelling) and not self._known_as([spelling])[0]
 
     def _known_as(self, spellings: Sequence[str]) -> list[list[str]]:
-        """Looks in the model alone. A user's exact id, the usual case, needs no search."""
-        others = [spelling for spelling in spellings if spelling not in self._names.rows]
-        found = dict(zip(others, self._known.meant_by(others), strict=True)) if others else {}
-        return [sorted(map(self._known.ids.text, found[each])) if each in found else [each] for each in spellings]
+        """Looks in the model alone."""
+        meanings = self._names.meanings(spellings)
+
+        def ids(spelling: str) -> list[str]:
+            meaning = meanings[spelling]
+            if meaning.is_ambiguous:
+                return self._known.matches(spelling)
+            if meaning.users:
+                return [self._users[row] for row in meaning.users]
+            return [] if meaning.person == ABSENT else [self._known.ids.text(meaning.person)]
+
+        return list(map(ids, spellings))
 
     def _by_number(self, caps: dict[str, int | None]) -> dict[int, int]:
         numbered = ((self.number_of(user), cap) for user, cap in caps.items())

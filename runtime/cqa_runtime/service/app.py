@@ -1,7 +1,6 @@
 """The service's routes."""
 
 import asyncio
-import json
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import replace
@@ -14,6 +13,7 @@ from fastapi.responses import PlainTextResponse
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
+from cqa_runtime.formats.json_values import parse_json
 from cqa_runtime.formats.records import number_questions
 from cqa_runtime.jobs.job import Job
 from cqa_runtime.live.policy import Policy
@@ -73,23 +73,25 @@ def create_app(job: Job, access: Access | None = None, watch_seconds: float = 0.
             raise HTTPException(415, "send the body with Content-Type: application/json")
         return await routed(await read(request, parse), replace(policy, **choices.model_dump(exclude_none=True)))
 
-    @app.post("/route", summary="Route one question", openapi_extra=operation(many=False))
+    @app.post("/route", tags=["Routing"], summary="Route one question", openapi_extra=operation(many=False))
     async def route(request: Request, choices: Annotated[Choices, Query()]) -> Response:
         """Under a daily or weekly cap, everyone in the reply counts as asked, unless `preview` is set."""
         (routing,) = await routed_json(request, choices, _one_question)
         return Response(msgspec.json.encode(routing), media_type="application/json")
 
-    @app.post("/route/batch", summary="Route an array of questions", openapi_extra=operation(many=True))
+    @app.post(
+        "/route/batch", tags=["Routing"], summary="Route an array of questions", openapi_extra=operation(many=True)
+    )
     async def route_batch(request: Request, choices: Annotated[Choices, Query()]) -> Response:
         """Caps are shared out over the whole array."""
         routings = await routed_json(request, choices, _many_questions)
         return Response(msgspec.json.encode(routings), media_type="application/json")
 
-    @app.get("/health", summary="Describe the loaded model, and anything that is wrong")
+    @app.get("/health", tags=["Monitoring"], summary="Describe the loaded model, and anything that is wrong")
     async def health() -> Health:
         return _health(current, queue)
 
-    @app.get("/metrics", summary="Give metrics to Prometheus", response_class=PlainTextResponse)
+    @app.get("/metrics", tags=["Monitoring"], summary="Give metrics to Prometheus", response_class=PlainTextResponse)
     async def prometheus() -> Response:
         return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
@@ -119,9 +121,9 @@ def _many_questions(body: bytes) -> list[Numbered]:
 
 def _json(body: bytes, kind: type, advice: str) -> Any:
     try:
-        value = json.loads(body)
-    except (ValueError, RecursionError) as error:
-        raise HTTPException(422, str(error)) from None
+        value = parse_json(body)
+    except ValueError as error:
+        raise HTTPException(422, f"the body is not JSON: {error}") from None
     if not isinstance(value, kind):
         raise HTTPException(422, advice)
     return value

@@ -17,6 +17,7 @@ from cqa_runtime.support.console import log
 from cqa_runtime.support.files import PathLike
 
 _OLD_AFTER_DAYS = 30
+_LEDGER_WAIT = 5  # Seconds. Every request waits behind the one that wants the ledger.
 # Two questions that want the same people, so that everything which caps and reasons need gets loaded.
 _WARM_UP = ["warming up", "warming up again"]
 
@@ -29,7 +30,7 @@ class Current:
         self._model_stamp = _folder_stamp(job.model)
         self._people_stamp = self._people_last_seen = _stamp(job.people)
         self._people = self._read_people()
-        self.dispatcher = Dispatcher(self._open_router(), self._people, job.ledger)
+        self.dispatcher = Dispatcher(self._open_router(), self._people, job.ledger, ledger_wait=_LEDGER_WAIT)
         self._warm_up(self.dispatcher)
         self._problems: dict[PathLike | None, str] = {}
         self.problem: str | None = None  # Why newer files are not in use.
@@ -100,14 +101,14 @@ class Current:
         return Router(self._job.model, self._job.backend, self._job.threads)
 
     def _switch_to(self, router: Router) -> None:
-        dispatcher = Dispatcher(router, self._people, self._job.ledger, strict=False)
+        dispatcher = Dispatcher(router, self._people, self._job.ledger, strict=False, ledger_wait=_LEDGER_WAIT)
         with suppress(LedgerError):
             self._warm_up(dispatcher)
         self.dispatcher = dispatcher
 
     def _warm_up(self, dispatcher: Dispatcher) -> None:
         """Everything that is built on first use is built here, and not in a request."""
-        policy = replace(self._job.policy, cap=1, preview=True, explain=True)
+        policy = replace(self._job.policy, group=None, cap=1, preview=True, explain=True)
         list(dispatcher.route_many(_WARM_UP, policy))
 
     @contextmanager

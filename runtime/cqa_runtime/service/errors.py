@@ -40,7 +40,7 @@ def _as_http(error: Exception) -> HTTPException:
         case RequestValidationError():
             return HTTPException(422, "; ".join(f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors()))
         case LedgerError():
-            return HTTPException(503, str(error))
+            return HTTPException(503, str(error), {"Retry-After": "5"})
         case CqaError():
             return HTTPException(422, str(error))
     return HTTPException(500, FAILED)

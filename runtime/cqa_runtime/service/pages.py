@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 import jinja2
 from starlette.responses import HTMLResponse
 
-from cqa_runtime.formats.records import to_list
+from cqa_runtime.formats.values import to_list
 from cqa_runtime.routing.results import Routing
 
 _HEADERS = {
@@ -18,7 +18,7 @@ _HEADERS = {
 }
 _FORM_FIELDS = {"title", "body", "tags", "prefer"}
 # A hash starts a tag, unless it ends a word, as in c#.
-_BEFORE_A_TAG = re.compile(r"(?<![\w#+])[#＃]|[，、；]")
+_BEFORE_A_TAG = re.compile(r"(?<![\w#+])[#＃]")
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__), autoescape=True, trim_blocks=True, lstrip_blocks=True

@@ -114,6 +114,12 @@ def complete_description(app: FastAPI, needs_token: bool) -> None:
         "Health": description["components"]["schemas"]["Health"],
         "Error": error,
     }
+    for path in ("/route", "/route/batch"):
+        for parameter in description["paths"][path]["post"]["parameters"]:
+            # An option may be left out, but a query cannot say null.
+            parameter["schema"] = parameter["schema"]["anyOf"][0]
+            if parameter["name"] == "preview":
+                parameter["example"] = True  # So that trying the service out uses nobody's quota.
     description["components"]["securitySchemes"] = {"token": token}
     description["security"] = [{"token": []}] if needs_token else [{"token": []}, {}]
 
