@@ -7,13 +7,25 @@ if TYPE_CHECKING:
     from cqa_runtime.answers.ranker import AnswerRanker
     from cqa_runtime.jobs.importing import import_threads
     from cqa_runtime.jobs.job import Job
+    from cqa_runtime.jobs.output.frames import to_frame
     from cqa_runtime.jobs.scoring import score
     from cqa_runtime.jobs.updating import update
     from cqa_runtime.live.dispatcher import Dispatcher, Policy
     from cqa_runtime.routing.router import Router
     from cqa_runtime.support.errors import CqaError
 
-__all__ = ["AnswerRanker", "CqaError", "Dispatcher", "Job", "Policy", "Router", "import_threads", "score", "update"]
+__all__ = [
+    "AnswerRanker",
+    "CqaError",
+    "Dispatcher",
+    "Job",
+    "Policy",
+    "Router",
+    "import_threads",
+    "score",
+    "to_frame",
+    "update",
+]
 
 # Each is imported when first used, so that a command loads only what it runs.
 _HOMES = {
@@ -25,6 +37,7 @@ _HOMES = {
     "Router": "routing.router",
     "import_threads": "jobs.importing",
     "score": "jobs.scoring",
+    "to_frame": "jobs.output.frames",
     "update": "jobs.updating",
 }
 

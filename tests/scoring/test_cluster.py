@@ -50,3 +50,16 @@ def test_a_bad_line_keeps_its_message(cluster, model, tmp_path):
 def test_caps_are_refused(model, tmp_path):
     with pytest.raises(CqaError, match="cannot be used with --ray"):
         score([write_lines(tmp_path / "q.jsonl", [{"title": "x"}])], None, Job(model, Policy(cap=1)), ray="auto")
+
+
+@pytest.mark.parametrize("address", ["ray://127.0.0.1:10001", "http://127.0.0.1:8265"])
+def test_an_address_for_clients_gets_the_remedy(address, model, tmp_path):
+    with pytest.raises(CqaError, match="ray job submit"):
+        score([write_lines(tmp_path / "q.jsonl", [{"title": "x"}])], None, Job(model), ray=address)
+
+
+def test_a_cluster_with_no_room_is_given_time_to_grow(cluster, model, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("cqa_runtime.jobs.cluster._SECONDS_FOR_A_NODE", 0.1)
+    with caplog.at_level("INFO", "cqa"), pytest.raises(CqaError, match="no node with 3 CPUs; add one"):
+        score([write_lines(tmp_path / "q.jsonl", [{"title": "x"}])], None, Job(model, threads=3), ray=cluster)
+    assert "Waiting up to" in caplog.text

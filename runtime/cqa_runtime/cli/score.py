@@ -1,7 +1,7 @@
 """cqa-score"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -17,33 +17,34 @@ from cqa_runtime.cli.options import (
     PeopleFile,
     Report,
     TopK,
+    WeeklyCap,
     optional_date,
 )
-from cqa_runtime.formats.text import ReadOptions, extension
+from cqa_runtime.formats.text import ReadOptions
 from cqa_runtime.jobs.job import Job
-from cqa_runtime.jobs.output import OutputFormat
+from cqa_runtime.jobs.output.formatter import OutputFormat
 from cqa_runtime.jobs.scoring import score
 from cqa_runtime.live.dispatcher import Policy
-from cqa_runtime.support.console import log
+from cqa_runtime.support.console import conclude, counted, log
 from cqa_runtime.support.errors import CqaError
-from cqa_runtime.support.files import refuse_overwrite, write_json
-
-_FORMATS: dict[str, OutputFormat] = {".csv": "csv", ".tsv": "tsv"}
+from cqa_runtime.support.files import STDIO, refuse_overwrite, write_json
 
 
 @command
 def main(
     questions: Annotated[
         list[Path] | None,
-        typer.Argument(metavar="QUESTIONS...", help="JSON Lines, JSON, CSV, TSV or plain text; - for stdin."),
+        typer.Argument(metavar="QUESTIONS...", help="JSON Lines, JSON, CSV, TSV, Parquet or plain text; - for stdin."),
     ] = None,
     model: ModelFolder = Path("model"),
     top_k: TopK = 10,
     backend: BackendName = "auto",
-    out: Annotated[Path | None, typer.Option(help="Write results here in place of stdout.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Write results here in place of stdout; gzipped if it ends in .gz.")
+    ] = None,
     report: Report = None,
     format: Annotated[
-        OutputFormat | None, typer.Option(help="By default, csv or tsv if --out ends so, else jsonl.")
+        OutputFormat | None, typer.Option(help="By default, what the name of --out promises, or else jsonl.")
     ] = None,
     explain: Annotated[bool, typer.Option("--explain", help="Give each expert's reasons.")] = False,
     min_confidence: MinConfidence = None,
@@ -51,9 +52,7 @@ def main(
     group: Annotated[str | None, typer.Option(help="Ask only this group of the people file.")] = None,
     cap: Annotated[int | None, typer.Option(min=0, help="Most questions per person in this batch.")] = None,
     daily_cap: DailyCap = None,
-    weekly_cap: Annotated[
-        int | None, typer.Option(min=0, help="Most questions per person in any seven days, counted in the ledger.")
-    ] = None,
+    weekly_cap: WeeklyCap = None,
     ledger: LedgerFile = Path("ledger.sqlite"),
     preview: Annotated[bool, typer.Option("--preview", help="Use no daily quota.")] = False,
     skip_answered: Annotated[
@@ -89,7 +88,6 @@ def main(
         min_confidence=min_confidence,
         day=today and today.date(),
     )
-    format = format or _FORMATS.get(extension(out or ""), "jsonl")
     summary = score(
         questions,
         out,
@@ -98,8 +96,29 @@ def main(
     )
     if report:
         write_json(report, summary)
-    if "labelled" not in summary:
-        return log.info("Scored %(questions)d questions.", summary)
-    top1 = "none, as no labelled question is new to the model" if summary["top1"] is None else f"{summary['top1']:.3f}"
-    counts = ", ".join(f"{name} {summary[name]}" for name in ("questions", "labelled", "seen", "unknown_expert"))
-    log.info("Top-1: %s (%s).", top1, counts)
+    if "labelled" in summary:
+        log.info("%s", _accuracy_in_words(summary))
+    made = f"Scored {counted(summary['questions'], 'question')}" + (f" and wrote the results to {out}." if out else ".")
+    model_option = () if model == Path("model") else ("--model", model)
+    if summary["task"] != "experts":
+        conclude(made)
+    elif explain or STDIO in map(str, questions) or len(questions) > 1:
+        conclude(made, "try questions in a browser", "cqa-serve", *model_option)
+    else:
+        why = ("--top-k", 3, "--explain", "--format", "table")
+        conclude(made, "see why each person is named", "cqa-score", *questions, *model_option, *why)
+
+
+def _accuracy_in_words(summary: dict[str, Any]) -> str:
+    judged = summary["labelled"] - summary["seen"]
+    if not judged:
+        return "Top-1: none, as no question with a known result is new to the model."
+    sentences = [
+        f"Top-1: {summary['top1']:.3f}. The first choice was right for {round(summary['top1'] * judged):,} of "
+        f"{counted(judged, 'new question')} with a known result."
+    ]
+    if summary["unknown_expert"]:
+        sentences.append(f"For {summary['unknown_expert']:,} of them, the model does not know the right person.")
+    if summary["seen"]:
+        sentences.append(f"This leaves out {summary['seen']:,} that the model has seen or is newer than.")
+    return " ".join(sentences)

@@ -62,9 +62,7 @@ ANSWER_FIELDS: Fields = {
         "answerer, answered by, answer author, reply author, comment author, replied by", "agent", "expert"
     ),
     "resolver": person_columns("resolved by, solved by, fixed by, resolver"),
-    "assignee": person_columns(
-        "assignee, assignees, assigned to, assigned, ticket owner, case owner, handled by", "closed by"
-    ),
+    "assignee": person_columns("assignee, assignees, assigned to, ticket owner, case owner, handled by", "closed by"),
     "name": ranks("answerer name", "assignee name, agent name", "user name, display name"),
     "answer": ranks("answer, answer text, answer body", "reply", "resolution", "text"),
     "answer_id": ranks("answer id, reply id"),
@@ -77,11 +75,11 @@ ANSWER_FIELDS: Fields = {
     "accepted": ranks("accepted, is accepted", "solution"),
 }
 
-_ANSWERER = ANSWER_FIELDS["resolver"] + ANSWER_FIELDS["assignee"] + ANSWER_FIELDS["user"]
 _ROUTING_EXTRAS: Fields = {
     "body": ranks("text", "content, message"),
     "asker": person_columns("user"),
-    "expert": _ANSWERER,
+    # An open ticket's assignee is not yet known to be the right person.
+    "expert": ANSWER_FIELDS["resolver"] + ANSWER_FIELDS["user"],
     "candidates": ranks("candidates, candidate"),
     "exclude": ranks("exclude, excluded, excludes, exclude users, do not ask"),
     "waited": ranks("waited, hours waited, waited hours"),

@@ -12,7 +12,7 @@ from cqa_runtime.backends.base import NOBODY
 from cqa_runtime.formats.questions import numbered_questions
 from cqa_runtime.jobs.accuracy import Counts, Referee
 from cqa_runtime.jobs.job import Job
-from cqa_runtime.jobs.output import Formatter
+from cqa_runtime.jobs.output.formatter import Formatter
 from cqa_runtime.live.dispatcher import Dispatcher, Policy
 from cqa_runtime.live.people import read_people
 from cqa_runtime.routing.results import ExpertColumns, RankedAnswers, Routing
@@ -31,8 +31,8 @@ class Scorer:
         self.model: Model = folder.load(job.model)
         manifest = self.model.manifest
         self._referee = Referee(self.model)
-        self.formatter = Formatter(job.format, manifest.task == "answers", job.policy.explain)
-        self.facts: dict[str, Any] = {"method": manifest.method, "date": manifest.date}
+        self.formatter = Formatter(job.format or "jsonl", manifest.task == "answers", job.policy.explain)
+        self.facts: dict[str, Any] = {"method": manifest.method, "task": manifest.task, "date": manifest.date}
         self.dispatcher: Dispatcher | None = None
         if manifest.task == "answers":
             from cqa_runtime.answers.ranker import AnswerRanker
@@ -56,7 +56,7 @@ class Scorer:
         """The output for these files, piece by piece, each with its counts."""
         questions = chain.from_iterable(numbered_questions(path, self._job.reading) for path in paths)
         dispatcher, policy = self.dispatcher, self._job.policy
-        in_columns = dispatcher and dispatcher.router.backend.compiled and self._job.format == "jsonl"
+        in_columns = dispatcher and dispatcher.router.backend.compiled and self.formatter.is_json
         if dispatcher and in_columns and (barred := dispatcher.only_bars(policy)) is not None:
             yield from self._chunks_from_columns(dispatcher.router, questions, barred)
             return

@@ -1,26 +1,35 @@
 """From questions files to a results file and a report."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from cqa_runtime.formats.outputs import open_records
 from cqa_runtime.formats.text import extension
 from cqa_runtime.jobs.accuracy import Counts, accuracy_report
 from cqa_runtime.jobs.job import Job
+from cqa_runtime.jobs.output.formatter import format_for
 from cqa_runtime.jobs.scorer import Scorer
 from cqa_runtime.support.console import log, progress
-from cqa_runtime.support.files import PathLike, open_output, refuse_overwrite
+from cqa_runtime.support.files import PathLike, refuse_overwrite
 
 _BYTES_PER_QUESTION = 100
 _PACKED_RATIO = 4
 
 
 def score(
-    questions: Sequence[PathLike], out: PathLike | None = None, job: Job | None = None, ray: str | None = None
+    questions: Sequence[PathLike] | PathLike,
+    out: PathLike | None = None,
+    job: Job | None = None,
+    ray: str | None = None,
 ) -> dict[str, Any]:
     """Write a result per question to `out`, or to stdout, and return the report. `ray` is a cluster's address."""
+    questions = [questions] if isinstance(questions, str | os.PathLike) else questions
     job = job or Job()
+    job = replace(job, format=format_for(out, job.format))
     refuse_overwrite([*questions, job.model, job.people, job.ledger], [out])
     scorer = Scorer(job, _rough_count(questions))
     date = scorer.model.manifest.date
@@ -35,10 +44,10 @@ def score(
 
         chunks = chunks_on_ray(questions, job, scorer, ray)
     totals: Counts = Counter()
-    with open_output(out) as stream:
-        stream.write(scorer.formatter.header())
+    with open_records(out, scorer.formatter.row_type, job.format) as write:
+        write(scorer.formatter.header())
         for text, counts in progress(chunks, "Scoring") if out else chunks:
-            stream.write(text)
+            write(text)
             totals.update(counts)
     return accuracy_report(totals) | scorer.facts
 

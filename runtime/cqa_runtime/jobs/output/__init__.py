@@ -1,0 +1,1 @@
+"""Results in each form that a user can ask for."""
