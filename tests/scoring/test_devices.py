@@ -1,6 +1,9 @@
 """What the GPU back ends share, and how `auto` chooses among them, checked without a GPU."""
 
+from contextlib import contextmanager
+from inspect import signature
 from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import numpy as np
 import onnxruntime
@@ -15,9 +18,11 @@ from cqa_runtime.backends.base import NOBODY, Adjustments
 from cqa_runtime.backends.cuda import GraphBackend
 from cqa_runtime.backends.device import DeviceBackend, Search
 from cqa_runtime.backends.pytorch.messages import Answerer, pack
+from cqa_runtime.backends.pytorch.queues import CudaQueue
 from cqa_runtime.backends.pytorch.steps import DenseStep
 from cqa_runtime.backends.step_graph import step_graph
-from cqa_runtime.networks.encoders import load_encoder
+from cqa_runtime.networks.encoders import WindowCnnEncoder, load_encoder
+from support import users_of
 
 without_gpu = pytest.mark.skipif(bool(gpus.gpu_names()), reason="this machine has a GPU")
 
@@ -91,8 +96,57 @@ def test_a_search_never_waits_for_the_device(formula_model, fused, monkeypatch):
     message, shape = pack(lone_search(5), np.arange(700))
     with torch.device("meta"):
         step, centre = kind(torch.zeros(768, dtype=torch.int32), torch.zeros(768, 22), torch.ones(768)), torch.zeros(22)
-    answerer = Answerer(load_encoder(formula_model).requires_grad_(False).to("meta"), step, centre)
+    answerer = Answerer(load_encoder(formula_model, WindowCnnEncoder).requires_grad_(False).to("meta"), step, centre)
     assert answerer(torch.from_numpy(message).to("meta"), shape).shape == (1, 2 * 18 + 2)
+
+
+class ImitatedGraph:
+    """As a CUDA graph, it repeats its work on the very tensors that it recorded, and sees no new ones."""
+
+    recording = None
+
+    def __init__(self):
+        self.calls = []
+
+    def replay(self):
+        [(answerer, message, shape, reply)] = self.calls
+        reply.copy_(answerer(message, shape))
+
+
+@without_gpu
+def test_the_cuda_queue_records_a_lone_question_once_and_replays_it(formula_model, monkeypatch):
+    """This follows the queue's own logic. It says nothing of CUDA itself."""
+    router, reference, graphs = Router(formula_model, "torch", 1), Router(formula_model, "numpy"), []
+    answerer, empty = router.backend._queue._answerer, torch.empty
+
+    @contextmanager
+    def record(graph, **options):
+        signature(real_graph).bind(graph, **options)
+        graphs.append(graph)
+        monkeypatch.setattr(ImitatedGraph, "recording", graph)
+        yield
+        ImitatedGraph.recording = None
+
+    def answer(message, shape):
+        reply = answerer(message, shape)
+        if ImitatedGraph.recording:
+            ImitatedGraph.recording.calls.append((answerer, message, shape, reply.zero_()))
+        return reply
+
+    real_graph = torch.cuda.graph
+    for name in ("Stream", "stream", "Event", "synchronize"):
+        monkeypatch.setattr(torch.cuda, name, MagicMock())
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", ImitatedGraph)
+    monkeypatch.setattr(torch.cuda, "graph", record)
+    monkeypatch.setattr(torch, "empty", lambda *size, pin_memory=False, **options: empty(*size, **options))
+    for name in ("pin_memory", "cuda"):
+        monkeypatch.setattr(torch.Tensor, name, lambda tensor, non_blocking=False: tensor.clone())
+    router.backend._queue = CudaQueue(answer)
+    questions = ["w3 w4 w5 w6 w7 w8", "w9", {"title": "w9", "asker": reference.route("w9").experts[0].user}]
+    expected = [users_of(reference.route(question)) for question in questions]
+    assert [users_of(router.route(question)) for question in questions] == expected
+    assert list(map(users_of, router.route_many(questions))) == expected
+    assert len(graphs) == 1
 
 
 @pytest.mark.parametrize(

@@ -103,6 +103,20 @@ def test_cpus_without_vnni(features, tmp_path):
     subprocess.run([sys.executable, "-c", script], env=os.environ | env, check=True)
 
 
+def test_a_later_process_loads_the_kernels_without_compiler_or_scipy(formula_model, router_home, later, tmp_path):
+    """Either would take longer than all the rest of a short job."""
+    with folder.locked(tmp_path / "cnn") as cnn:
+        folder.save(formula_model, cnn)
+    questions = write_lines(tmp_path / "q.jsonl", later[:20])
+    script = (
+        "import sys; from cqa_runtime import Job, score\n"
+        "for model in sys.argv[2:]: score([sys.argv[1]], sys.argv[1] + '.out.jsonl', Job(model, backend='cpu'))\n"
+        "print('numba' in sys.modules, 'scipy.linalg' in sys.modules)"
+    )
+    command = [sys.executable, "-c", script, questions, cnn, router_home / "model"]
+    assert any(subprocess.check_output(command, text=True).split() == ["True", "False"] for _ in range(2))
+
+
 def test_the_tuned_encoder():
     model, titles = random_model(seed=5), random_titles(9)
     for title, routing in zip(titles, Router(model, "cpu").route_many(titles, 1), strict=True):

@@ -55,6 +55,18 @@ class CnnEncoder(nn.Module):
         return convolution(vectors.transpose(1, 2)).masked_fill(masked[:, None], 0).amax(2)
 
 
+class WindowCnnEncoder(CnnEncoder):
+    """The same, with each convolution as a matrix product.
+
+    On a GPU, cuDNN would plan anew for each shape of batch on each thread, and by default it rounds to TF32.
+    """
+
+    def pool(self, vectors: Tensor, convolution: nn.Module, masked: Tensor) -> Tensor:
+        weight, bias = convolution.get_parameter("weight"), convolution.get_parameter("bias")
+        windows = vectors.unfold(1, weight.shape[2], 1).flatten(2)
+        return functional.linear(windows, weight.flatten(1), bias).masked_fill_(masked[..., None], 0).amax(1)
+
+
 class BagEncoder(nn.Module):
     """The sum of the terms' vectors, which carry their IDF."""
 
@@ -84,7 +96,7 @@ def with_weights(module: M, weights: Mapping[str, np.ndarray]) -> M:
     return module.eval()
 
 
-def load_encoder(model: ExpertModel) -> nn.Module:
+def load_encoder(model: ExpertModel, cnn: type[CnnEncoder] = CnnEncoder) -> nn.Module:
     weights = model.encoder
     if model.manifest.encoder == "transformer":
         return with_weights(TransformerEncoder(weights), weights)
@@ -93,4 +105,4 @@ def load_encoder(model: ExpertModel) -> nn.Module:
     regions = model.manifest.settings["regions"]
     words, word_size = weights["embedding.weight"].shape
     size, pooled = weights["dense.weight"].shape
-    return with_weights(CnnEncoder(words, word_size, regions, pooled // len(regions), size), weights)
+    return with_weights(cnn(words, word_size, regions, pooled // len(regions), size), weights)

@@ -11,7 +11,7 @@ from cqa_runtime.backends.device import DeviceBackend, Search, Shortlist
 from cqa_runtime.backends.pytorch.messages import Answerer, pack, unpack
 from cqa_runtime.backends.pytorch.queues import CudaQueue, Queue
 from cqa_runtime.backends.pytorch.steps import BLOCK, DenseStep, Step
-from cqa_runtime.networks.encoders import load_encoder
+from cqa_runtime.networks.encoders import WindowCnnEncoder, load_encoder
 from cqa_runtime.store.model import ExpertModel
 from cqa_runtime.support.console import log
 
@@ -19,7 +19,7 @@ from cqa_runtime.support.console import log
 _MOST_TOKENS, _MOST_CELLS = 1 << 17, 1 << 27
 _LEAST_REACH = 8 * BLOCK
 _OLDEST_FOR_TRITON = 80
-# cuDNN's settings and a recording of CUDA graphs belong to the whole process.
+# While one thread records a CUDA graph, no other in the process may wait for the whole device.
 _launching = threading.Lock()
 
 
@@ -29,7 +29,7 @@ class TorchBackend(DeviceBackend):
     def __init__(self, model: ExpertModel, threads: int, step: type[Step] | None = None) -> None:
         self.device = "cuda" if torch.cuda.is_available() else "cpu"
         self._threads = threads
-        self._encoder = load_encoder(model).requires_grad_(False).to(self.device)
+        self._encoder = load_encoder(model, WindowCnnEncoder).requires_grad_(False).to(self.device)
         super().__init__(model, threads)
         self.widest = max(-(-len(self.slots) // BLOCK), 1) * BLOCK
         doublings = ((self.widest - 1) // _LEAST_REACH).bit_length()
@@ -62,8 +62,7 @@ class TorchBackend(DeviceBackend):
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
-        # cuDNN would otherwise convolve in TF32, and scores would differ from the CPU's.
-        with _launching, torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        with _launching:
             if self.device == "cpu":
                 torch.set_num_threads(self._threads)
             yield

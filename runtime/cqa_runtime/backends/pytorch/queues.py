@@ -65,7 +65,7 @@ class _Recording:
     def __init__(self, answerer: Answerer, message: np.ndarray, shape: Shape, stream: torch.cuda.Stream) -> None:
         self._outgoing = torch.from_numpy(message).pin_memory()
         self._message = self._outgoing.cuda()
-        # Triton compiles, and cuDNN plans, in a first run, which a recording would not allow.
+        # In a first run Triton compiles and cuBLAS sets itself up, which a recording would not allow.
         with torch.cuda.stream(stream):
             answerer(self._message, shape)
         self._graph = torch.cuda.CUDAGraph()
