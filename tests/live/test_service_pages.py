@@ -5,9 +5,10 @@ import re
 import pytest
 from jsonschema import Draft202012Validator
 
-from cqa_runtime import Router
+from cqa_runtime import Router, update
 from cqa_runtime.service import pages
 from cqa_runtime.service.guard import Access
+from support import write_lines
 
 BREAD = {"title": "Why does my sourdough loaf stay flat?"}
 FOREIGN = {"title": "How do I tune a zither?"}
@@ -90,3 +91,16 @@ def test_long_pastes(open_service):
     for body in (b"title=" + b"x" * 4_000_000, iter([b"x" * 1_000_000] * 5)):
         refused = service.post("/", content=body)
         assert refused.status_code == 413 and "paste less" in refused.text
+
+
+def test_a_card_names_the_person_and_links_to_their_answers(open_service, model, tmp_path):
+    answers = [{"user": "2380"}, {"user": "7", "user_handle": "kit"}, {"user": "8", "user_name": "Lee Moss"}]
+    past = [
+        {"id": url, "title": "Why is my cleaver rusty?", "url": url, "created": "2025-06-16", "answers": answers}
+        for url in ("https://forum.example/t/1", "javascript:alert(1)")
+    ]
+    update([write_lines(tmp_path / "news.jsonl", past)], model, force=True)
+    page = open_service(top_k=99).post("/", data={"title": "Why is my cleaver rusty?"})
+    assert {"User 2380", "@kit", "Lee Moss", "edgecase"} < set(cards(page))
+    assert '<a href="https://forum.example/t/1">Why is my cleaver rusty?</a>' in page.text
+    assert "They last answered on 16 June 2025." in page.text and "javascript:" not in page.text

@@ -80,7 +80,7 @@ def _share(
     rankings: Rankings, earlier: list[set[int] | None], room: Room, top_k: int, in_turn: bool
 ) -> tuple[Offers, Offers]:
     """The people that questions keep from `earlier`, and the new ones who fill their other places."""
-    wants, kept = np.full(len(earlier), min(top_k, len(room))), NO_OFFERS
+    wants, kept = np.full(len(earlier), min(top_k, room.people)), NO_OFFERS
     if any(earlier):
         kept = rankings.among(earlier).best(wants)
         wants -= kept.per_question(len(wants))
