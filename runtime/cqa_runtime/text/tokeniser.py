@@ -36,17 +36,18 @@ _ENDLESS_ENTITY = re.compile(r"&#[0-9]{100,}")
 
 _RENDERED_HTML = re.compile(r"\s*+<(?:p|div|h[1-6]|ul|ol|pre|blockquote|html|!doctype)[\s>]", _FLAGS)
 _CODE_MARKERS = ("`", "~~~", "    ", "\t", "[code", "[CODE", "{code", "{noformat")
+# Each alternative starts with a plain character, which lets the search skip from one such character to the next.
 _HIDDEN_OR_CODE = re.compile(
-    rf"""<(?:{_HIDDEN})
-    | (?P<fence>`{{3,6}}+|^~{{3,6}}+) (?P<fenced>.*?) (?:(?P=fence)|\Z)
-    | ``(?P<double>(?:[^`\n]|`(?!`))*+)``
-    | `(?P<single>(?:[^`\n]|\n(?!\s*?\n))++)`
+    rf"""<(?P<hidden>{_HIDDEN})
+    | ```(?P<longer>`{{0,3}}+) [^`]*+ (?:(?!```(?P=longer))`[^`]*+)*+ (?:```(?P=longer))?
+    | ``(?:[^`\n]|`(?!`))*+``
+    | `(?:[^`\n]++|\n(?![ \t\r]*+\n))++`
+    | \n~~~ .*? (?:\n~~~|\Z)
     | \[code(?:=[^\[\]]*+)?\] (?P<bbcode>.*?) (?:\[/code\]|\Z)
-    | (?P<jira>\{{(?:code|noformat)(?::[^{{}}]*+)?\}} .*? (?:\{{(?:code|noformat)\}}|\Z))
-    | (?:\A|\n\r?\n) (?P<indented>(?:(?:[ ]{{4}}|\t)[^\n]*+(?:\n[\r\n]*+)?)++)""",
-    _FLAGS | re.MULTILINE | re.VERBOSE,
+    | \{{(?:code|noformat)(?::[^{{}}]*+)?\}} [^{{]*+ (?:\{{(?!code\}}|noformat\}})[^{{]*+)*+ (?:\{{\w+\}})?
+    | \n\r?\n (?:(?:[ ]{{4}}|\t)[^\n]*+[\r\n]*+)++""",
+    _FLAGS | re.VERBOSE,
 )
-_BRACKETS = re.compile(r"[<>\[\]]")
 
 _ENDINGS = r"(?:\.{letter}++)*+(?:\+\+|#(?!\w))?|\.(?<![\w.]\.)net\b"  # As in node.js, c++, c# and .net.
 _ASCII_WORDS = re.compile("[a-z0-9]++" + _ENDINGS.format(letter="[a-z0-9]")).findall
@@ -54,6 +55,7 @@ _ASCII_WORDS = re.compile("[a-z0-9]++" + _ENDINGS.format(letter="[a-z0-9]")).fin
 _LETTER = r"[^\x00-/:-`{-\x7f]"
 _WORDS = re.compile(rf"\w{_LETTER}*+" + _ENDINGS.format(letter=_LETTER)).findall
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7f][^\x00-\x7f]*")
+_is_everyday_chinese = re.compile("[一-鿿。、]+").fullmatch  # Only a short cut: _spacing gives the same words.
 
 _SPACED_SCRIPTS = (
     "Cyrillic Armenian Georgian Ethiopic Devanagari Bengali Gurmukhi Gujarati Oriya Tamil Telugu Kannada Malayalam "
@@ -88,12 +90,11 @@ def unescape(text: str) -> str:
 
 def strip_markup(body: str) -> str:
     """Remove HTML, Markdown link targets, BBCode and addresses. Code is text, whatever it holds."""
-    has_tags, has_brackets = "<" in body, "[" in body
-    if (has_tags or has_brackets) and not _RENDERED_HTML.match(body) and any(map(body.__contains__, _CODE_MARKERS)):
-        body = _HIDDEN_OR_CODE.sub(_code_as_text, body)
-    if has_tags:
+    if ("<" in body or "[" in body) and not _RENDERED_HTML.match(body) and any(map(body.__contains__, _CODE_MARKERS)):
+        body = _HIDDEN_OR_CODE.sub(_code_as_text, "\n\n" + body).removeprefix("\n\n")
+    if "<" in body:
         body = _HTML.sub(" ", body)
-    if has_brackets:
+    if "[" in body:
         body = _LINK_OR_BBCODE.sub(" ", body)
     if "```" in body:
         body = _FENCE_LANGUAGE.sub(" ", body)
@@ -135,10 +136,10 @@ def normalised(text: str) -> str:
 
 
 def _code_as_text(match: re.Match[str]) -> str:
-    kind = match.lastgroup
-    if kind is None or kind == "element":
+    if match["hidden"]:
         return " "
-    return f" {match['fence'] or ''}{_BRACKETS.sub(' ', match[kind])} "
+    code = match[0] if match["bbcode"] is None else f" {match['bbcode']} "
+    return code.replace("<", " ").replace("[", " ").replace("]", " ")
 
 
 def _split(text: str) -> list[str]:
@@ -150,6 +151,8 @@ def _split(text: str) -> list[str]:
 
 def _with_gaps(match: re.Match[str]) -> str:
     run = match[0]
+    if _is_everyday_chinese(run):
+        return f" {' '.join(_han_segmenter()(run)).replace('。', ' ').replace('、', ' ')} "
     return _cached_spacing(run) if len(run) <= _LONGEST_CACHED_RUN else _spacing(run)
 
 
