@@ -14,7 +14,7 @@ from .base import TOKEN
 from .community import BOT, Community, SimulatedClock
 from .discourse import Discourse
 from .github import GitHub
-from .slack import Slack
+from .slack import Slack, timestamp
 
 STAND_INS = {kind.platform: kind for kind in (Discourse, GitHub, Slack)}
 NOW = datetime(2025, 8, 1, 12, tzinfo=UTC)
@@ -81,9 +81,10 @@ class World(Operator):
     def asks(self, thread):
         """The bot's posts about a thread: in it, or in private with a link to it."""
         posts = self.community.bot_posts()
-        return [
-            p for p in posts if p.thread is thread or (p.thread.recipient and thread.title in p.text.split("\n")[0])
-        ]
+        link = (
+            f"/p{timestamp(thread.posts[0]).replace('.', '')}|" if self.platform == "slack" else f"/t/{thread.number})"
+        )
+        return [p for p in posts if p.thread is thread or (p.thread.recipient and link in p.text.split("\n")[0])]
 
     def notified(self, thread):
         """Everyone whom the site would have notified, once for each time."""

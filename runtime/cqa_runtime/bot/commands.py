@@ -17,7 +17,7 @@ _COURTESIES = re.compile(
     r"|on this(?: one)?|this time|@\S+))*"
 )
 _UNTIL = re.compile(r"\s+(?:until|till)\s+(\d{4}-\d\d-\d\d)")
-_END_OF_CLAUSE = re.compile(r"\s*(?:$|[.,;!…(—–-]|:\w+:|[^\w\s\x00-\x7f])")
+_END_OF_CLAUSE = re.compile(r"\s*(?:$|[.,;!…(]|-\s|:\w+:|[^\w\s\x00-\x7f])")
 _DECORATION = re.compile('[`*"“”]|(?<!\\w)_|_(?!\\w)')
 
 

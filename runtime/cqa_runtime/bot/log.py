@@ -191,7 +191,8 @@ class Log:
             else:
                 self._database.execute(
                     "INSERT INTO asks (question, person, round, at, way, state, place) "
-                    "VALUES (?, ?, ?, ?, ?, 'sent', ?) ON CONFLICT DO UPDATE SET state = 'sent', place = excluded.place",
+                    "VALUES (?, ?, ?, ?, ?, 'sent', ?) "
+                    "ON CONFLICT DO UPDATE SET state = 'sent', place = excluded.place",
                     (note.question, person, note.round, at.timestamp(), way, where.key),
                 )
 

@@ -60,7 +60,7 @@ class Crawler:
         self._site, self._database, self._keep = site, database, keep
         database.executescript(_TABLES)
         self.failed: dict[str, SiteError] = {}
-        self._seen: set[str] = set()
+        self._seen: dict[str, set[str]] = {}  # By feed, since it was last read from the top.
         self._failures_running = self._downloaded = 0
         self._next_report = site.client.clock.now()
         self._load()
@@ -122,7 +122,7 @@ class Crawler:
         return (key for (key,) in self._database.execute("SELECT key FROM listed WHERE wanted ORDER BY at, key"))
 
     def _follow_all(self) -> list[str]:
-        self.failed, self._seen, self._failures_running, self._downloaded = {}, set(), 0, 0
+        self.failed, self._failures_running, self._downloaded = {}, 0, 0
         feeds = self._site.feeds()
         for feed in set(self._progress.newest) - {*feeds, self._site.outbox}:
             for (key,) in self._database.execute("SELECT key FROM listed WHERE feed = ?", (feed,)).fetchall():
@@ -140,7 +140,7 @@ class Crawler:
     def _descend(self, feed: str, enough: float) -> tuple[float, int]:
         """Returns the latest time seen, and the number of pages."""
         cursor, upper, newest, pages = None, inf, 0.0, 0
-        earlier_keys = None
+        earlier_keys, self._seen[feed] = None, set()
         while True:
             page, pages = self._site.page(feed, cursor), pages + 1
             keys = [sighting.key for sighting in page.sightings]
@@ -168,7 +168,7 @@ class Crawler:
         return {sighting.key for sighting in changed}
 
     def _note(self, feed: str, sighting: Sighting) -> bool:
-        self._seen.add(sighting.key)
+        self._seen[feed].add(sighting.key)
         query = "SELECT stamp, wanted, at FROM listed WHERE key = ?"
         before = self._database.execute(query, (sighting.key,)).fetchone()
         now = (sighting.stamp, sighting.wanted, sighting.at.timestamp())
@@ -183,7 +183,7 @@ class Crawler:
         """Threads that belong between these times and were not listed have been deleted, hidden or moved."""
         query = "SELECT key FROM listed WHERE feed = ? AND at > ? AND at < ? AND wanted"
         for (key,) in self._database.execute(query, (feed, after, before)).fetchall():
-            if key not in self._seen:
+            if key not in self._seen[feed]:
                 self._database.execute("UPDATE listed SET at = NULL, stale = 1 WHERE key = ?", (key,))
                 self._try(key)
 
