@@ -174,6 +174,14 @@ def test_auto_takes_a_gpu_only_if_it_is_faster(formula_model, monkeypatch, quest
     assert opened == ["cpu", *started]
 
 
+@pytest.mark.parametrize("questions, users, taken", [(200, 700, "numpy"), (200, 10**6, "cpu"), (1, 10**7, "numpy")])
+def test_auto_takes_numpy_only_for_a_small_job(monkeypatch, questions, users, taken):
+    automatic, model = choice.open_backend, SimpleNamespace(users=SimpleNamespace(bias=range(users)))
+    monkeypatch.setattr(choice, "gpu_names", list)
+    monkeypatch.setattr(choice, "open_backend", lambda model, name, threads: name)
+    assert automatic(model, "auto", 2, questions) == taken
+
+
 @without_gpu
 def test_auto_passes_over_gpu_back_ends_that_do_not_work(formula_model, monkeypatch, caplog):
     monkeypatch.setattr(choice, "gpu_names", lambda: ["A GPU that nothing can use"])

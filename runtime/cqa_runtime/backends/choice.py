@@ -19,8 +19,10 @@ BACKENDS = {
     "numpy": "cqa_runtime.backends.plain:PlainBackend",
     "onnx": "cqa_runtime.backends.reference:ReferenceBackend",
 }
-# Below this many questions, loading Numba takes longer than it saves.
-_FEW_QUESTIONS = 300
+# Loading Numba takes about as long as NumPy does for this many questions, or for this many (question, user) pairs.
+_FEW_QUESTIONS, _FEW_PAIRS = 300, 20_000_000
+# Packing the users for the scan takes about as long as NumPy does to score them for this many questions.
+_PACKING = 32
 # Two estimates, in seconds: for a GPU framework to start, and for the host to read, tokenise and write a question.
 # However quick its back end, no job goes faster than the host.
 _GPU_START, _HOST_COST = 10, 1e-5
@@ -51,10 +53,11 @@ def open_backend(model: ExpertModel, name: str, threads: int, questions: int | N
         except ImportError as error:
             raise CqaError(f"the {name} back end is installed but does not load: {error}") from None
         return backend
-    if questions is not None and questions < _FEW_QUESTIONS:
+    users = len(model.users.bias)
+    if questions is not None and questions < _FEW_QUESTIONS and (questions - _PACKING) * users < _FEW_PAIRS:
         return open_backend(model, "numpy", threads)
     cpu = open_backend(model, "cpu", threads)
-    if questions is None or not len(model.users.bias) or not gpu_names():
+    if questions is None or not users or not gpu_names():
         return cpu
     return _faster_on_a_gpu(model, threads, questions, seconds_per_question(cpu, model)) or cpu
 
