@@ -142,11 +142,11 @@ def faiss_router(model):
     index = faiss.IndexFlatIP(users.shape[1] + 1)
     index.add(np.hstack([users * scale[:, None], bias[:, None]]))
 
-    def top_k(tokens, adjustments, barred, k):
-        scores, rows = index.search(np.pad(router.backend.encode(tokens), ((0, 0), (0, 1)), constant_values=1), k)
+    def search(encodings, adjustments, barred, k):
+        scores, rows = index.search(np.pad(encodings, ((0, 0), (0, 1)), constant_values=1), k)
         return TopK(rows.astype(np.int32), scores)
 
-    router.backend.top_k = top_k
+    router.backend.search = search
     return router
 
 

@@ -41,6 +41,8 @@ class About(Struct, kw_only=True):
     tokeniser: str
     most_words: int
     most_tags: int
+    title_weight: int
+    most_repeated: int
 
 
 class TestVector(Struct):
@@ -95,6 +97,8 @@ def _write_files(model: ExpertModel, place: Path) -> None:
         tokeniser=tokeniser.TOKENISER,
         most_words=manifest.settings["max_tokens"],
         most_tags=0 if manifest.encoder == "cnn" else MOST_TAGS,
+        title_weight=manifest.settings.get("title_weight", 1),
+        most_repeated=40,
     )
     write_json(place / _ABOUT, about)
     write_json(place / "vocabulary.json", model.vocabulary)
