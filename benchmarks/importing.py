@@ -1,4 +1,4 @@
-"""cqa-import on a large Posts.xml, made by repeating a real one, beside a bare lxml pass."""
+"""cqa-import on a large Posts.xml, made by repeating a real one, beside a bare lxml pass; and on a tickets CSV."""
 
 import re
 import sys
@@ -6,6 +6,7 @@ import sys
 from benchmarks.common import arguments, command, hardware, print_table, run
 
 _IDS = re.compile(rb' (Id|ParentId|AcceptedAnswerId|OwnerUserId)="(\d+)"')
+_TICKETS = 500_000
 _BARE_PASS = """
 import sys
 from lxml import etree
@@ -30,6 +31,15 @@ def repeated_dump(data, path, megabytes):
     return path
 
 
+def made_up_tickets(path, count):
+    with path.open("w") as stream:
+        stream.write("id,title,description,tags,requester,assignee,created,resolved\n")
+        for number in range(count):
+            people = f"customer{number % 50_000},agent{number % 200}"
+            stream.write(f"{number},Printer {number} jams,{'word ' * 30},printer,{people},2024-03-01,2024-03-02\n")
+    return path
+
+
 def main():
     options = arguments(__doc__).parse_args()
     print(hardware())
@@ -42,8 +52,13 @@ def main():
             [f"{size:,.0f} MB", f"{size / ours.seconds:.0f}", f"{size / bare.seconds:.0f}", f"{ours.megabytes:.0f}"]
         )
         dump.unlink()
+    tickets = made_up_tickets(options.work / "tickets.csv", _TICKETS)
+    table = run(command("cqa-import"), tickets, "--out", options.work / "imported.jsonl")
+    tickets.unlink()
     (options.work / "imported.jsonl").unlink()
     print_table("Whole process", ["Posts.xml", "cqa-import, MB/s", "Bare lxml, MB/s", "cqa-import, peak MB"], rows)
+    figures = [f"{_TICKETS:,}", f"{_TICKETS / table.seconds:,.0f}", f"{table.megabytes:.0f}"]
+    print_table("Whole process", ["Tickets in a CSV", "Tickets a second", "Peak MB"], [figures])
 
 
 if __name__ == "__main__":

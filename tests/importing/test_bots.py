@@ -4,10 +4,10 @@ from cqa_runtime import CqaError, import_threads
 
 
 def test_an_account_named_like_a_bot_is_flagged(imported, tmp_path):
-    names = ["help-bot", "triage_Agent", "DocsBot", "Talbot", "reagent", "Agent Smith"]
+    names = ["help-bot", "triage_Agent", "DocsBot", "Support Team", "Talbot", "reagent", "Agent Smith"]
     rows = [f"{n},Q{n},2024-01-01 10:00,{name},2024-01-01 12:00" for n in range(8) for name in names]
     (tmp_path / "t.csv").write_text("\n".join(["id,title,created,answerer,answered", *rows]))
-    assert set(imported(tmp_path / "t.csv")[1].likely_bots) == set(names[:3])
+    assert set(imported(tmp_path / "t.csv")[1].likely_bots) == set(names[:4])
 
 
 def test_an_auto_reply_is_flagged_and_can_be_dropped(imported, tmp_path):

@@ -100,6 +100,8 @@ def test_jira(table):
             (nobody, [])
             for nobody in ["Unassigned", "(none)", "NOT ASSIGNED", "--", "nobody@a.example", "ui@oven.bugs"]
         ),
+        ("Unassigned <desk@a.example>", []),
+        ("@sam @lee", ["@sam", "@lee"]),
         ("Nan", ["Nan"]),
         ("sam, lee", ["sam", "lee"]),
         ("Sam Lee; Unassigned; Kim Park", ["Sam Lee", "Kim Park"]),
@@ -130,6 +132,19 @@ def test_addresses_become_one_hash_however_they_are_written(table):
 def test_the_customer_is_not_the_expert(table, customer, agent):
     (thread,) = table(f"Subject,{customer},{agent}", "Jam,kim,sam")
     assert (thread["asker"], users(thread), thread["answers"][0].get("user_name")) == ("kim", ["sam"], None)
+
+
+@pytest.mark.parametrize("staff", ["Owner", "Technician"])
+def test_user_beside_a_vague_column_is_asked_about(table, staff):
+    with pytest.raises(CqaError, match=f"User and {staff} differ"):
+        table(f"Subject,User,{staff}", "Jam,kim,sam")
+    (thread,) = table(f"Subject,User,{staff}", "Jam,kim,sam", user=staff)
+    assert (thread["asker"], users(thread)) == ("kim", ["sam"])
+
+
+def test_a_name_typed_in_two_ways_is_one_person_but_two_ids_are_not(table):
+    threads = table("title,assignee", "A,Sam Lee", "B,sam  lee", "C,005aB", "D,005Ab")
+    assert list(map(users, threads)) == [["Sam Lee"], ["Sam Lee"], ["005aB"], ["005Ab"]]
 
 
 def test_names_handles_links_and_categories(table):

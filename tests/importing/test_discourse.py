@@ -73,6 +73,22 @@ def test_handles_links_and_categories(imported, saved, folder):
     assert (thread["answers"][0]["user_name"], thread["answers"][0]["user_handle"]) == ("n6", "n6")
 
 
+@pytest.mark.parametrize(
+    "listing",
+    [
+        {"categories": [{"id": 4, "name": "Bread"}]},
+        {
+            "category_list": {
+                "categories": [{"id": 1, "name": "Food", "subcategory_list": [{"id": 4, "name": "Bread"}]}]
+            }
+        },
+    ],
+)
+def test_a_list_of_categories_gives_their_names(imported, saved, listing):
+    (thread,), _ = imported(saved("1.json", topic(post(1, 5))), saved("site.json", listing))
+    assert thread["category"] == "Bread"
+
+
 def test_a_link_needs_the_forums_address(imported, saved):
     file = saved("1.json", topic(post(1, 5)))
     assert "url" not in imported(file)[0][0]

@@ -110,6 +110,8 @@ def _published(thread: Thread, site: Site, authors: Authors) -> Thread:
     thread.asker, thread.asker_name, thread.asker_handle = asker.user, asker.name, asker.handle
     if thread.url and thread.url.startswith("/"):
         thread.url = site.address and site.address + thread.url
+    if thread.category:
+        thread.category = site.category_names.get(thread.category, thread.category)
     kept = []
     for answer in thread.answers:
         answer.id = qualified(site, answer.id)

@@ -25,22 +25,54 @@ class _Forum(NamedTuple):
 
 
 def read(paths: list[Path], spool: Spool, options: SourceOptions) -> None:
-    """A topic does not name its forum, but the addresses of uploaded avatars do."""
-    named: dict[Path, dict[str, Site]] = {path.parent: {} for path in paths}
-    unnamed: dict[Path, Site] = {}
+    folders = {path.parent: _Folder(spool) for path in paths}
     for path in paths:
-        for line, topic in read_json_values(path, options.reading):
+        for line, record in read_json_values(path, options.reading):
             with record_at(path, line):
-                forum, sites = next(_forums_in(topic), None), named[path.parent]
-                if forum and forum.host not in sites:
-                    sites[forum.host] = spool.site(forum.host, address=forum.address)
-                if not forum and path.parent not in unnamed:
-                    unnamed[path.parent] = spool.site("discourse", named=False)
-                add_topic(sites[forum.host] if forum else unnamed[path.parent], topic)
-    for folder, site in unnamed.items():
-        if len(named[folder]) == 1:
-            (neighbour,) = named[folder].values()
-            site.label, site.address, site.named = neighbour.label, neighbour.address, True
+                folders[path.parent].add(record)
+    for folder in folders.values():
+        folder.settle()
+
+
+def lists_categories(record: Record) -> bool:
+    """Whether this is a forum's /site.json or /categories.json."""
+    return "post_stream" not in record and ("categories" in record or "category_list" in record)
+
+
+class _Folder:
+    """A topic does not name its forum, but the addresses of uploaded avatars do, and so may its neighbours'."""
+
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
+        self._by_host: dict[str, Site] = {}
+        self._unnamed: Site | None = None
+        self._category_names: dict[str, str] = {}
+
+    def add(self, record: Record) -> None:
+        if not lists_categories(record):
+            return add_topic(self._site_of(record), record)
+        for category in record.get("category_list", record)["categories"]:
+            for listed in [category, *(category.get("subcategory_list") or [])]:
+                self._category_names[required_text(listed, "id")] = required_text(listed, "name")
+
+    def settle(self) -> None:
+        if len(self._by_host) > 1:
+            return
+        for site in self._by_host.values():
+            site.category_names = self._category_names
+            if self._unnamed:
+                self._unnamed.label, self._unnamed.address, self._unnamed.named = site.label, site.address, True
+        if self._unnamed:
+            self._unnamed.category_names = self._category_names
+
+    def _site_of(self, topic: Record) -> Site:
+        forum = next(_forums_in(topic), None)
+        if forum is None:
+            self._unnamed = self._unnamed or self._spool.site("discourse", named=False)
+            return self._unnamed
+        if forum.host not in self._by_host:
+            self._by_host[forum.host] = self._spool.site(forum.host, address=forum.address)
+        return self._by_host[forum.host]
 
 
 def add_topic(site: Site, topic: Record, category: str | None = None) -> None:

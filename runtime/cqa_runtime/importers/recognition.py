@@ -65,7 +65,7 @@ def _recognise_json(path: Path, options: SourceOptions) -> str:
     _, first = next(read_json_values(path, options.reading), (0, []))
     if not isinstance(first, dict):
         return "github"
-    if "post_stream" in first:
+    if "post_stream" in first or discourse.lists_categories(first):
         return "discourse"
     if "ts" in first:
         raise CqaError(f"{path} is one day of a Slack channel; give the whole export, which has {slack.CHANNELS}")

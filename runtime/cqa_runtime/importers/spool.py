@@ -80,6 +80,7 @@ class Site:
         self._spool, self.number, self.label = spool, number, label
         self.named = named  # Whether the label tells this site from others of its format.
         self.address = address  # What a thread's url that starts with a slash is joined to.
+        self.category_names: dict[str, str] = {}  # For threads that have only their category's id.
         self.leave_out, self.note = spool.leave_out, spool.note
 
     def question(self, key: str, thread: Thread) -> None:
@@ -175,6 +176,7 @@ class Spool:
         for site in self.sites:
             if (first := first_with.setdefault(site.label, site)) is not site:
                 first.address = first.address or site.address
+                first.category_names |= site.category_names
                 for table in ("posts", "people"):
                     move = f"UPDATE OR REPLACE {table} SET site = ? WHERE site = ?"
                     self._database.execute(move, (first.number, site.number))

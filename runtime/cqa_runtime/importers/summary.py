@@ -17,6 +17,9 @@ _FEWEST_THREADS = 5
 _INSTANT = timedelta(minutes=2)
 # Assistants that write a new reply each time give no other sign.
 _NAMED_LIKE_A_BOT = re.compile(r"(?i:[-_ ](bot|agent|assistant))$|[a-z]Bot$").search
+_NAMED_LIKE_A_QUEUE = re.compile(
+    r"(?:^|[-_ ])(?:team|queue|group|support|(?:help|service) ?desk)$", re.IGNORECASE
+).search
 
 
 class Summary(Struct):
@@ -73,6 +76,8 @@ class _Habits:
             return f"repeated its last reply in {self.repeated} of {self.threads} threads"
         if _NAMED_LIKE_A_BOT(self.name or user):
             return f"is named like one, and replied in {self.threads} threads"
+        if _NAMED_LIKE_A_QUEUE(self.name or user):
+            return f"is named like a team's shared account, and replied in {self.threads} threads"
         return None
 
 

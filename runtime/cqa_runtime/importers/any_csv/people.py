@@ -30,21 +30,37 @@ def whole_id(cell: str | None) -> str | None:
     return cell_value(to_person(cell) if cell and "+" in cell else cell)
 
 
-@lru_cache(_CELLS_REMEMBERED)
-def person_in(cell: str | None) -> str | None:
-    """None for a placeholder such as Unassigned."""
-    user = whole_id(cell)
-    if user is None or user in _NAMES_TOO:
-        return user
-    is_placeholder = column_name(user) in _PLACEHOLDERS or not user.strip("-–—_?.*() ")
-    return None if is_placeholder or _UNREAD_MAILBOX.search(user) else user
+def _is_placeholder(user: str) -> bool:
+    name = user.partition(" <")[0]
+    is_named_so = column_name(name) in _PLACEHOLDERS and name not in _NAMES_TOO
+    return is_named_so or not user.strip("-–—_?.*() ") or bool(_UNREAD_MAILBOX.search(user))
+
+
+class Spellings:
+    """Gives a name that was typed in several ways its first spelling. An id with digits is left as it is."""
+
+    def __init__(self) -> None:
+        self._first: dict[str, str] = {}
+        self.person_in = lru_cache(_CELLS_REMEMBERED)(self._person_in)
+
+    def _person_in(self, cell: str | None) -> str | None:
+        """None for a placeholder such as Unassigned."""
+        user = whole_id(cell)
+        if user is None or _is_placeholder(user):
+            return None
+        if "@" in user or any(map(str.isdigit, user)):
+            return user
+        return self._first.setdefault(" ".join(user.casefold().split()), user)
 
 
 class PeopleCells:
     """Splits the cells of one file into people. Where a cell alone cannot say, the file's other rows do."""
 
-    def __init__(self, columns: Columns, reread: Callable[[], Cells], note: Callable[[str], None]) -> None:
+    def __init__(
+        self, columns: Columns, spellings: Spellings, reread: Callable[[], Cells], note: Callable[[str], None]
+    ) -> None:
         self._columns, self._reread, self._note = columns, reread, note
+        self._person_in = spellings.person_in
         self._places = [at for role in WHO_ANSWERED for at in columns.places.get(role, [])]
         self._is_plural = any(columns.header.names[place] == "assignees" for place in self._places)
         self._is_noted = False
@@ -52,17 +68,19 @@ class PeopleCells:
 
     def commenter(self, author: str) -> str | None:
         """Jira Cloud signs a comment with an account id, and writes a name in every other column."""
-        return person_in(self._names_by_id.get(author, author))
+        return self._person_in(self._names_by_id.get(author, author))
 
     def _people_in(self, cell: str | None) -> list[str]:
         if not (cell := whole_id(cell)):
             return []
+        if "@" in cell and all("@" in word for word in cell.split()):
+            cell = ",".join(cell.replace(";", " ").replace(",", " ").split())
         is_list = cell.startswith("[") and cell.endswith("]")
         parts = _BETWEEN_PEOPLE.split(cell[1:-1] if is_list else cell)
         if is_list or len(parts) == 1 or " and " in cell:
             parts = [name for part in parts for name in self._split_at_commas(part, is_list)]
         names = (part.strip().strip("'\"") if len(parts) > 1 or is_list else part for part in parts)
-        return list(dict.fromkeys(filter(None, map(person_in, names))))
+        return list(dict.fromkeys(filter(None, map(self._person_in, names))))
 
     def _split_at_commas(self, cell: str, is_list: bool) -> list[str]:
         parts = [part.strip() for part in cell.split(",")]

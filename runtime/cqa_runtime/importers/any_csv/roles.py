@@ -33,6 +33,14 @@ ROLES = tuple(_FIELDS)
 WHO_ANSWERED = ("user", "resolver", "assignee")
 
 _RESOLVERS = all_spellings(_FIELDS["resolver"] + _FIELDS["assignee"])
+_BARE_USER = person_columns("user") + ranks("user name")
+# These are too vague to be taken for who answered, but beside one of them, User may well be the customer.
+_STAFF = all_spellings(
+    person_columns(
+        "owner, technician, tech, engineer, analyst, staff, responsible, handler, helper, responder, solver, fixer, "
+        "rep, operator, support agent, assigned agent, assigned technician, assigned user, assignee name, agent name"
+    )
+)
 _NUMBERED = re.compile(r"(?P<name>.+)#(?P<occurrence>\d{1,4})")
 _ID_ENDING = re.compile(r"(user)?id$|email(address)?$")
 _RESOLVING = re.compile(r"solv|resolution|closed")
@@ -77,17 +85,20 @@ class _Casting:
 
     def fill(self, fields: Fields) -> None:
         """Give roles that are still open to columns that are still free."""
-        taken = {place for places in self.places.values() for place in places}
-        free = ["" if place in taken else name for place, name in enumerate(self._names)]
+        free_places = set(self._free_places())
+        free = [name if place in free_places else "" for place, name in enumerate(self._names)]
         open_roles = [role for role in fields if role not in self.places and role not in self._named]
         self.places |= columns_of(free, {role: fields[role] for role in open_roles})
 
     def place_bare_user(self) -> None:
         """A column named User is whoever answered, unless another column says that. Then it is the customer."""
         if self.who_answered and "asker" not in self.places:
-            self.fill({"asker": person_columns("user") + ranks("user name")})
+            self.fill({"asker": _BARE_USER})
         elif not self.who_answered or (self._has_replies() and self._named.keys().isdisjoint(WHO_ANSWERED)):
-            self.fill({"user": person_columns("user") + ranks("user name")})
+            is_alone = not self.who_answered
+            self.fill({"user": _BARE_USER})
+            if is_alone and "user" in self.places:
+                self.places["user"] += [place for place in self._free_places() if self._names[place] in _STAFF]
 
     def tell_tickets_from_answers(self) -> None:
         """The rows of a ticket are its states, of which the last counts. The rows of a question are its answers."""
@@ -123,6 +134,10 @@ class _Casting:
     def _has_replies(self) -> bool:
         has_texts = self._name("answer") not in ("", "resolution") or self._name("comments") == "comment"
         return has_texts or "answer_id" in self.places
+
+    def _free_places(self) -> list[int]:
+        taken = {place for places in self.places.values() for place in places}
+        return [place for place in range(len(self._names)) if place not in taken]
 
     def _name(self, role: str) -> str:
         return next((self._names[place] for place in self.places.get(role, ())), "")

@@ -12,7 +12,7 @@ from cqa_runtime.formats.dates import DateReader
 from cqa_runtime.formats.tables import cell_value, open_cells
 from cqa_runtime.formats.values import to_flag, to_list, to_number
 from cqa_runtime.importers.any_csv.columns import Columns
-from cqa_runtime.importers.any_csv.people import PeopleCells, person_in, whole_id
+from cqa_runtime.importers.any_csv.people import PeopleCells, Spellings, whole_id
 from cqa_runtime.importers.any_csv.repeats import FirstRows
 from cqa_runtime.importers.any_csv.roles import check_roles, recognises
 from cqa_runtime.importers.base import SourceOptions, record_at
@@ -36,13 +36,13 @@ _CELLS_REMEMBERED = 1 << 12
 
 def read(paths: list[Path], spool: Spool, options: SourceOptions) -> None:
     check_roles(options.columns)
-    site = spool.site("", named=False)
+    site, spellings = spool.site("", named=False), Spellings()
     for path in paths:
-        _Table(path, site, options).add_rows()
+        _Table(path, site, spellings, options).add_rows()
 
 
 class _Table:
-    def __init__(self, path: Path, site: Site, options: SourceOptions) -> None:
+    def __init__(self, path: Path, site: Site, spellings: Spellings, options: SourceOptions) -> None:
         reopen = partial(open_cells, path, partial(recognises, named=options.columns), options.reading)
         header, self._rows = reopen()
         if header is None:
@@ -51,12 +51,12 @@ class _Table:
                 f"{path} is in no known format. As a CSV, it needs a column of question text (title or body) and "
                 f"one for who answered (user){given}. Name them as in --column title=Subject --column user=Agent"
             )
-        self._path, self._site = path, site
+        self._path, self._site, self._spellings = path, site, spellings
         self._columns = Columns(header, options.columns)
         self._roles = self._columns.places
         self._can_delete = not _DELETION_ROLES.isdisjoint(self._roles)
         self._has_outcomes = any(header.names[place] == "resolution" for place in self._roles.get("answer", ()))
-        self._people = PeopleCells(self._columns, lambda: reopen()[1], site.note)
+        self._people = PeopleCells(self._columns, spellings, lambda: reopen()[1], site.note)
         self._dates = DateReader(path, options.reading)
         self._tags_in = lru_cache(_CELLS_REMEMBERED)(_tags_in)
         self._first_rows = FirstRows()
@@ -97,7 +97,7 @@ class _Table:
             title=row.get("title"),
             body=row.get("body"),
             tags=self._tags_in(row.get("tags") if "tags" in self._roles else category),
-            asker=person_in(row.get("asker")),
+            asker=self._spellings.person_in(row.get("asker")),
             asker_name=row.get("asker_name"),
             asker_handle=row.get("asker_handle"),
             created=self._date(row.get("created")),

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from cqa_runtime.formats.json_values import read_json_values
+from cqa_runtime.formats.values import to_text
 from cqa_runtime.importers.base import Record, SourceOptions, record_at
 from cqa_runtime.importers.github.nodes import address_of, nodes_of
 from cqa_runtime.importers.github.records import add_record
@@ -26,12 +27,15 @@ def read(paths: list[Path], spool: Spool, options: SourceOptions) -> None:
         return sites[host, named]
 
     for path in paths:
-        records = []
+        records, signed = [], set[bool]()
         for line, value in read_json_values(path, options.reading):
             with record_at(path, line):
                 gaps.note_errors(path, value)
-                records += [(line, record, address_of(record)) for record in gaps.records_in(path, value)]
-        _refuse_authorless(path, [record for _, record, _ in records])
+                for record in gaps.records_in(path, value):
+                    records.append((line, record, address_of(record)))
+                    signed.update("author" in post or "user" in post for post in nodes_of(record.get("comments")))
+        if signed == {False}:
+            raise CqaError(f"no comment in {path} has an author; export again with author {{ login }}")
         places = {(address.host, address.repository) for _, _, address in records if address}
         host, repository = min(places) if len(places) == 1 else ("github.com", "")
         for line, record, address in records:
@@ -42,12 +46,6 @@ def read(paths: list[Path], spool: Spool, options: SourceOptions) -> None:
         raise CqaError(" ".join([f"{paths[0]} holds no issues or discussions; {remedy}.", *gaps.sentences()]))
     for sentence in gaps.sentences():
         spool.note(sentence)
-
-
-def _refuse_authorless(path: Path, records: list[Record]) -> None:
-    comments = [comment for record in records for comment in nodes_of(record.get("comments"))]
-    if comments and not any(isinstance(comment, dict) and comment.keys() & {"author", "user"} for comment in comments):
-        raise CqaError(f"no comment in {path} has an author; export again with author {{ login }}")
 
 
 class _Gaps:
@@ -64,7 +62,8 @@ class _Gaps:
         if isinstance(response, dict) and "title" not in response:
             errors = response.get("errors") or ([response] if "documentation_url" in response else [])
             for error in errors:
-                self._errors.setdefault(path, str(error.get("message") if isinstance(error, dict) else error)[:200])
+                message = error.get("message") if isinstance(error, dict) else error
+                self._errors.setdefault(path, to_text(str(message)[:200]))
 
     def records_in(self, path: Path, value: Any, field: str = "") -> Iterator[Record]:
         """Looks through whatever GraphQL wraps around them."""
@@ -99,7 +98,7 @@ class _Gaps:
     def _note_page(self, path: Path, field: str, connection: Record) -> None:
         if page := connection.get("pageInfo"):
             addresses = filter(None, map(address_of, nodes_of(connection)))
-            listing = field, next((address.repository for address in addresses), "")
+            listing = to_text(field), next((address.repository for address in addresses), "")
             if page.get("hasNextPage"):
                 self._continued[listing] = path
             else:
@@ -109,4 +108,4 @@ class _Gaps:
         listing = thread.get("comments")
         is_counted = isinstance(listing, dict) and ("totalCount" in listing or "pageInfo" in listing)
         if not is_counted and len(nodes_of(listing)) == _MOST_COMMENTS_LISTED:
-            self._cut_threads.append(str(thread.get("url") or thread.get("number") or thread.get("title")))
+            self._cut_threads.append(to_text(str(thread.get("url") or thread.get("number") or thread.get("title"))))
