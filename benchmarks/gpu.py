@@ -25,7 +25,8 @@ from cqa_runtime.support.cpus import usable_cpus
 
 K, WIDTH = 10, 18
 _EAGER_CELLS = 1 << 30
-_CHECKS = [f"tests/scoring/test_{name}.py" for name in ("backends", "fused", "devices", "tensorrt")]
+_STEPS_IN_A_ROW = 5
+_CHECKS = [f"tests/scoring/test_{name}.py" for name in ("backends", "fused", "devices", "transformer", "tensorrt")]
 _CHECKS += ["tests/training/test_loop.py::test_a_run_trained_on_a_gpu_exports_on_the_cpu"]
 _MOST_TEST_WORKERS = 6
 
@@ -77,6 +78,19 @@ def saved_models(sizes, work, backends):
     return {users: work / str(users) for users in sizes.users}
 
 
+def seconds_each(step, device):
+    """Several are queued together, so that the device never waits for a launch."""
+    if device == "cpu":
+        return fastest(step, 1)
+
+    def several():
+        for _ in range(_STEPS_IN_A_ROW):
+            step()
+        torch.cuda.synchronize()
+
+    return fastest(several, 5) / _STEPS_IN_A_ROW
+
+
 def device_step(model, questions):
     """With the encodings on the device already, and over everyone: pruning is left out."""
     from cqa_runtime.backends.pytorch.fused import FusedStep
@@ -96,8 +110,7 @@ def device_step(model, questions):
     listed = fused()
     gap = (listed.scores[:, :K] - eager()).abs().max()
     settled = (listed.scores[:, K - 1] > listed.ceilings).float().mean()
-    # Reading a score back waits for the device.
-    slow, quick = (fastest(run, 9) for run in (lambda: eager()[0, 0].item(), lambda: fused().scores[0, 0].item()))
+    slow, quick = (seconds_each(step, backend.device) for step in (eager, fused))
     return [f"{1000 * slow:.2f}", f"{1000 * quick:.2f}", f"{slow / quick:.1f}x", f"{settled:.1%}", f"{gap:.0e}"]
 
 

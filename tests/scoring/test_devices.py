@@ -144,7 +144,7 @@ def test_the_cuda_queue_records_a_lone_question_once_and_replays_it(formula_mode
     router.backend._queue = CudaQueue(answer)
     questions = ["w3 w4 w5 w6 w7 w8", "w9", {"title": "w9", "asker": reference.route("w9").experts[0].user}]
     expected = [users_of(reference.route(question)) for question in questions]
-    assert [users_of(router.route(question)) for question in questions] == expected
+    assert [users_of(router.route(question)) for question in 2 * questions] == 2 * expected
     assert list(map(users_of, router.route_many(questions))) == expected
     assert len(graphs) == 1
 

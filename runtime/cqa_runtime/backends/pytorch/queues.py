@@ -1,5 +1,6 @@
 """Carries messages to where an `Answerer` runs, and its replies back."""
 
+from collections import Counter
 from collections.abc import Callable
 from itertools import cycle
 
@@ -10,7 +11,8 @@ from cqa_runtime.backends.pytorch.messages import Answerer, Shape
 
 Pending = Callable[[], np.ndarray]
 
-_MOST_RECORDINGS = 32
+# A recording takes as long as many launches, and holds its memory for good. So only shapes that recur get one.
+_RECORDED_AT, _MOST_RECORDINGS = 3, 32
 
 
 class Queue:
@@ -35,10 +37,13 @@ class CudaQueue(Queue):
         # Torch hands out streams from a pool for each priority, so this one is never also a batch's.
         self._recording_stream = torch.cuda.Stream(priority=-1)
         self._recordings: dict[Shape, _Recording] = {}
+        self._sightings: Counter[Shape] = Counter()
 
     def submit(self, message: np.ndarray, shape: Shape) -> Pending:
-        if shape.questions == 1 and shape not in self._recordings and len(self._recordings) < _MOST_RECORDINGS:
-            self._recordings[shape] = _Recording(self._answerer, message, shape, self._recording_stream)
+        if shape.questions == 1:
+            self._sightings[shape] += 1
+            if self._sightings[shape] == _RECORDED_AT and len(self._recordings) < _MOST_RECORDINGS:
+                self._recordings[shape] = _Recording(self._answerer, message, shape, self._recording_stream)
         if shape in self._recordings:
             reply = self._recordings[shape].replay(message)
             return lambda: reply
