@@ -284,7 +284,8 @@ def test_twenty_threads_get_a_report_and_a_warning(tmp_path, caplog):
 
 def test_answer_rankers_are_compared_on_threads_with_a_clear_best(tmp_path):
     threads = make_threads(300)
-    report, _ = evaluate([write_lines(tmp_path / "t.jsonl", threads)], ["answers", "bow", "doc2vec", "deepwalk"])
+    methods = ["answers", "bow", "doc2vec", "deepwalk"]
+    report, _ = evaluate([write_lines(tmp_path / "t.jsonl", threads)], methods, settings=NOT_PRETRAINED)
     contested = [t for t in threads if t["created"] >= f"{report['test_from']:%Y-%m-%d}" and len(t["answers"]) > 1]
     earliest = np.mean([t["answers"][0]["votes"] >= 3 for t in contested])
     assert report["questions"] == len(contested) and report["methods"]["earliest-first"]["top1"] == pytest.approx(
