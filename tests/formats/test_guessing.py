@@ -68,6 +68,17 @@ def test_only_a_last_row_of_figures_is_a_total(read):
     assert [q.title for q in read("q.csv", "title,id\nTotal,1\nFlat loaf,2\nTotal,3\n")] == ["Total", "Flat loaf"]
 
 
+def test_a_row_that_names_groups_of_columns_is_a_title(read):
+    table = "Question,,Details,\nid,title,asker,type\nq4,Flat loaf,ann,question\n"
+    for content in (table, table.partition("\n")[2]):
+        assert [(q.id, q.title, q.asker) for q in read("q.csv", content)] == [("q4", "Flat loaf", "ann")]
+
+
+def test_short_rows_under_a_vast_header_are_refused(read):
+    with pytest.raises(CqaError, match="far fewer cells"):
+        read("q.csv", "title" + ",c" * 3000 + "\n" + "x\n" * 100)
+
+
 def test_a_markdown_table(read):
     table = "| id | title |\n|----|:------|\n| 4 | Flat loaf? |\n"
     assert [(q.id, q.title) for q in read("q.md", table)] == [("4", "Flat loaf?")]
@@ -117,7 +128,19 @@ def test_in_a_history_only_id_gives_the_id(tmp_path):
 
 @pytest.mark.parametrize(
     "waited",
-    [36, "36", "36,0", "36h", "1.5 Days", "1d 12h", "1 day and 720 min", "P1DT12H", "1 days 12:00:00", timedelta(1.5)],
+    [
+        36,
+        "36",
+        "36,0",
+        "36h",
+        "3.6E+01",
+        "1.5 Days",
+        "1d 12h",
+        "1 day and 720 min",
+        "P1DT12H",
+        "1 days 12:00:00",
+        timedelta(1.5),
+    ],
 )
 def test_spellings_of_a_wait(waited):
     ((_, question),) = number_questions([{"title": "x", "waited": waited}])

@@ -34,6 +34,7 @@ def people(tmp_path_factory):
         "user,email,opt_out\nann,ann@bake.example,yes\n",
         ",user,opt_out\n1,ann,yes\n",
         "user,opt_out\nann,yes\nann,no\n",
+        "user,opt_out\n\u200eann\u200b,yes\n",
         '{"user": "ann", "opt_out": true, "opt_out": false}',
         '[{"user": " ann ", "optOut": true, "do_not_ask": false}]',
     ],

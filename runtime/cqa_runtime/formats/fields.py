@@ -8,12 +8,13 @@ from collections.abc import Mapping, Sequence
 Ranks = tuple[frozenset[str], ...]
 Fields = Mapping[str, Ranks]
 
+_LONGEST_NAME = 500  # In characters.
 _NOT_IN_A_NAME = re.compile(r"[\W_]+")
 
 
 def column_name(spelling: str) -> str:
     """Owner User Id, owner_user_id and OwnerUserId are one name."""
-    return _NOT_IN_A_NAME.sub("", unicodedata.normalize("NFKC", spelling)).casefold()
+    return _NOT_IN_A_NAME.sub("", unicodedata.normalize("NFKC", spelling[:_LONGEST_NAME])).casefold()
 
 
 def ranks(*spellings: str) -> Ranks:
@@ -68,8 +69,8 @@ ANSWER_FIELDS: Fields = {
     "answer_id": ranks("answer id, reply id"),
     "answered": ranks(
         "answered, answered at, answer date",
-        "resolved, resolved at, resolved on, resolved date, date resolved, resolution date, solved, solved at",
-        "closed, closed at, closed on, closed date, date closed",
+        "resolved, resolved at, resolved on, resolved date, date resolved, resolution date, solved, solved at, resolved time",
+        "closed, closed at, closed on, closed date, date closed, closed time",
     ),
     "votes": ranks("answer score, answer votes", "votes, score, likes"),
     "accepted": ranks("accepted, is accepted", "solution"),
@@ -137,3 +138,12 @@ def columns_of(names: Sequence[str], fields: Fields) -> dict[str, list[int]]:
 def all_spellings(spellings: Ranks) -> frozenset[str]:
     """The spellings of every rank."""
     return frozenset().union(*spellings)
+
+
+KNOWN_NAMES = frozenset().union(
+    *(
+        all_spellings(spellings)
+        for fields in (ROUTING_FIELDS, ANSWER_FIELDS, PERSON_FIELDS)
+        for spellings in fields.values()
+    )
+)

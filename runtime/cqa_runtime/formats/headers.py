@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from cqa_runtime.formats.fields import column_name
+from cqa_runtime.formats.fields import KNOWN_NAMES, column_name
 from cqa_runtime.formats.limits import TABLE_COLUMNS
 
 Recognised = Callable[[Collection[str]], object]
@@ -34,6 +34,11 @@ class Header:
         return sum(map(bool, self.names))
 
     @property
+    def known(self) -> int:
+        """How many different names some part of cqa knows."""
+        return len(KNOWN_NAMES.intersection(self.names))
+
+    @property
     def is_spaced(self) -> bool:
         """Whether a space follows every delimiter, as in a sentence. Programs do not write headers so."""
         return self.line.count(self.delimiter) == self.line.count(self.delimiter + " ")
@@ -52,18 +57,25 @@ class Header:
 def find_header(head: list[str], recognised: Recognised) -> Header | None:
     """The first line near the top whose column names are `recognised`. Titles may stand above it."""
     lone = None
-    for place, line in enumerate(head):
-        if len(line) > _LONGEST_HEADER:
-            continue
-        readings = (_as_header(head, place, delimiter) for delimiter in _DELIMITERS)
-        plausible = [header for header in readings if _is_plausible(header) and recognised(header.names)]
-        header = max(plausible, key=lambda header: (header.width, len(header.spellings)), default=None)
+    for place in range(len(head)):
+        header = _best_reading(head, place, recognised)
         if header and header.width > 1 and not (lone and header.is_spaced):
-            return header
+            # This line may only name groups of columns, whose own names follow.
+            second = _best_reading(head, place + 1, recognised)
+            groups = len(set(filter(None, header.names)))
+            return second if second and second.known > header.known and second.width > groups else header
         # A lone name may yet turn out to be a title, such as "Summary" above the real header.
         if header and header.width == 1:
             lone = lone or header
     return lone
+
+
+def _best_reading(head: list[str], place: int, recognised: Recognised) -> Header | None:
+    if place == len(head) or len(head[place]) > _LONGEST_HEADER:
+        return None
+    readings = (_as_header(head, place, delimiter) for delimiter in _DELIMITERS)
+    plausible = [header for header in readings if _is_plausible(header) and recognised(header.names)]
+    return max(plausible, key=lambda header: (header.width, len(header.spellings)), default=None)
 
 
 def _as_header(head: list[str], place: int, delimiter: str) -> Header:

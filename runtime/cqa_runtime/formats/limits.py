@@ -5,6 +5,7 @@ from cqa_runtime.support.errors import CqaError
 LINE_CHARACTERS = 16_000_000  # Also one table cell, or one XML row.
 JSON_VALUE_CHARACTERS = 256_000_000
 TABLE_COLUMNS = 16_384  # As in Excel.
+MISSING_CELLS_PER_ROW = 200  # On average, at the ends of rows that are shorter than the header.
 XML_DEPTH = 100
 _FREE_UNPACKED_BYTES = 64_000_000
 _UNPACKED_RATIO = 500

@@ -29,7 +29,6 @@ from cqa_runtime.support.errors import CqaError, InputError
 from cqa_runtime.support.files import PathLike
 
 _TEXT_COLUMNS = all_spellings(ROUTING_FIELDS["title"] + ROUTING_FIELDS["body"])
-_KNOWN_COLUMNS = frozenset().union(*map(all_spellings, ROUTING_FIELDS.values()))
 _JSON_START = re.compile(r'\s*+(\{\s*+("|\}|$)|\[\s*+([{"\]\[]|$))')
 _COLUMN_NAMES = re.compile(r'"?[\w.-]++"?([,;\t|]"?[\w.-]++( [\w.-]++)?"?)++\s*')
 _MARKUP_START = ("<?xml", "<!DOCTYPE", "<!doctype")
@@ -88,13 +87,12 @@ def _heads_a_table(header: Header, source: str, kind: str) -> bool:
         return not header.above
     if header.above and not header.fits_rows:
         return False
-    known = sum(name in _KNOWN_COLUMNS for name in header.names)
     if header.is_spaced:
-        if 2 * known > header.width:
+        if 2 * header.known > header.width:
             return True
         if kind == ".txt" or not header.fits_rows:
             return False
-    elif known > 1 or header.fits_rows:
+    elif header.known > 1 or header.fits_rows:
         return True
     raise CqaError(
         f"{source}: the line {shown(header.line.strip())} could be a question or the names of columns. For a table, "
@@ -107,7 +105,8 @@ def _table_questions(header: Header, lines: Lines, source: str, dates: DateReade
     if renamed := [f"{layout.spellings[s.places[0]]!r} as {s.field}" for s in layout.sources if s.is_alias]:
         log.info("%s: reading the column %s.", source, ", ".join(renamed))
     texts = [place for s in layout.sources if s.field in ("title", "body") for place in s.places]
-    others = [place for s in layout.sources for place in s.places if place not in texts]
+    used = [place for s in layout.sources for place in s.places]
+    others = set(used).difference(texts)
 
     def rows() -> Iterator[tuple[int, Sequence[Any]]]:
         has_text = False
@@ -116,7 +115,8 @@ def _table_questions(header: Header, lines: Lines, source: str, dates: DateReade
             values: list[Any] = cells
             for place in others:
                 values[place] = cell_value(cells[place])
-            yield number, values
+            if any(values[place] for place in used):
+                yield number, values
         if not has_text:
             raise CqaError(f"{source} holds no question text; {NO_TEXT}")
 

@@ -9,7 +9,7 @@ from datetime import date
 from cqa_runtime.formats import parquet
 from cqa_runtime.formats.fields import column_name
 from cqa_runtime.formats.headers import HEADER_SEARCH_LINES, QUESTION_MARKS, Header, Recognised, find_header
-from cqa_runtime.formats.limits import LINE_CHARACTERS
+from cqa_runtime.formats.limits import LINE_CHARACTERS, MISSING_CELLS_PER_ROW
 from cqa_runtime.formats.text import Lines, ReadOptions, is_parquet_file, numbered_lines, open_bytes, peek
 from cqa_runtime.formats.values import plain, to_text
 from cqa_runtime.support.errors import InputError
@@ -17,6 +17,7 @@ from cqa_runtime.support.files import PathLike
 
 Cells = Iterator[tuple[int, list[str]]]
 
+_ROWS_OF_GRACE = 1000
 _TOTALS = {"total", "totals", "grand total"}
 _FIGURE = re.compile(r"-?[\d.,\s]*")
 _RULE = re.compile(r":?-{3,}:?")
@@ -41,13 +42,18 @@ def table_cells(header: Header, lines: Lines, source: str) -> Cells:
     # A lone column needs no quotes around its commas.
     delimiter = header.delimiter if width > 1 else "\0"
     reader = csv.reader((line for _, line in lines), delimiter=delimiter, strict=True, skipinitialspace=True)
-    number = top + 1
+    number, cells_missing = top + 1, 0
     try:
         for row in reader:
             if row and any(cells := list(map(str.strip, row))):
                 if any(cells[width:]):
                     cause = f"{len(cells)} cells under {width} column names; quote text that holds {delimiter!r}"
                     raise InputError(source, number, cause)
+                cells_missing += max(width - len(cells), 0)
+                if cells_missing > MISSING_CELLS_PER_ROW * (number + _ROWS_OF_GRACE):
+                    raise InputError(
+                        source, number, f"the rows have far fewer cells than the header's {width:,} columns"
+                    )
                 if not _is_furniture(cells, names):
                     yield number, cells[:width] + [""] * (width - len(cells))
             number = top + reader.line_num + 1

@@ -93,7 +93,7 @@ def to_flag(value: object) -> bool:
 def to_number(value: object) -> float:
     if isinstance(value, str) and value.isdecimal() and len(value) < 16:
         return float(value)
-    text = str(value).strip().replace("\u2212", "-")
+    text = str(value).strip().replace("\u2212", "-").replace("．", ".")
     if re.fullmatch(r"-?\d{1,3}([,\s]\d{3})++", text):
         text = re.sub(r"[,\s]", "", text)
     if isinstance(value, str) and re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text):
@@ -113,7 +113,7 @@ def to_hours(value: object) -> float:
     text = " ".join(str(value).lower().split())
     if isinstance(value, timedelta):
         hours: float | None = value / timedelta(hours=1)
-    elif not isinstance(value, str) or re.fullmatch(r"[\d.,]+", text):
+    elif not isinstance(value, str) or re.fullmatch(r"[\d.,． ]++(e[+-]?\d+)?", text):
         hours = to_number(value)
     else:
         hours = _duration(text) if 0 < len(text) <= _LONGEST_DURATION else None

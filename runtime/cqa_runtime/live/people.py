@@ -30,6 +30,9 @@ _CAPS = ("cap", "daily_cap", "weekly_cap")
 _FIELD_OF = {spelling: name for name, spellings in PERSON_FIELDS.items() for spelling in all_spellings(spellings)}
 _OWN_NAMES = {column_name(name): name for name in PERSON_FIELDS}
 _NEAR_MISS = 0.75
+# Copying from a page brings invisible characters along, and our own CSV puts an apostrophe before a formula's sign.
+_STRAY = " \t\0\xa0\u200b\u200e\u200f\u202a\u202c\u2060\u2066\u2068\u2069\u3000\ufeff"
+_STRAY_AT_THE_START = re.compile(f"^[{_STRAY}]*+('(?=[=+@-]))?")
 _SEVERAL_PEOPLE = re.compile(r"[;|\n，、；]|,[^,]*,|@[^,@]*,[^,@]*@|^[^A-Z,]+,[^A-Z]+$")
 
 # Any other column is judged by its name, and then by what it holds.
@@ -229,7 +232,7 @@ def _user_of(row: _Row) -> str:
             )
     if _SEVERAL_PEOPLE.search(best.value):
         raise ValueError(f"{shown(best.value)} seems to be several people; give each a row")
-    return str(best.value).strip()
+    return _STRAY_AT_THE_START.sub("", best.value).rstrip(_STRAY)
 
 
 def _rank_of(cell: _Cell) -> int:
