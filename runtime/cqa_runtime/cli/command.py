@@ -82,6 +82,12 @@ def _as_command(function: Callable[..., None]) -> Callable[..., None]:
     return extended
 
 
+def _skip_last_collection() -> None:
+    """It would visit every object, only to free memory that the system is about to take back."""
+    if "torch" not in sys.modules:  # Triton, which torch loads, would print every uncollected object as a leak.
+        gc.freeze()
+
+
 def _run(app: typer.Typer) -> None:
     interrupted = False
 
@@ -97,8 +103,7 @@ def _run(app: typer.Typer) -> None:
     # Commands make millions of lists and few cycles, so most collections would be wasted.
     gc.set_threshold(500_000, 50, 50)
     gc.enable()
-    # Python's last collection would visit every object, only to free memory that the system is about to take back.
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     try:
         log_to_stderr()
         app()

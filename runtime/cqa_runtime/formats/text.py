@@ -85,8 +85,9 @@ def encoding_of(head: bytes, reading: ReadOptions) -> str:
     """UTF-8, or what a byte order mark says, unless the user named another."""
     try:
         name = codecs.lookup(reading.encoding or json.detect_encoding(head[:4])).name
-    except LookupError as error:
-        raise CqaError(str(error)) from None
+        "a".encode(name)  # Some codecs, such as hex, are not for text.
+    except (LookupError, UnicodeError):
+        raise CqaError(f"{reading.encoding!r} is not the name of a text encoding, such as cp1252") from None
     return "utf-8-sig" if name == "utf-8" and head.startswith(codecs.BOM_UTF8) else name
 
 
