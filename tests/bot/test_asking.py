@@ -8,6 +8,7 @@ import pytest
 from cqa_runtime.support.errors import CqaError
 from standins.discourse import live_text
 from standins.github import DISCUSSIONS
+from standins.slack import user_id
 from standins.worlds import BREAD
 
 
@@ -116,6 +117,16 @@ def test_the_asker_the_absent_and_the_opted_out_are_not_asked(world):
     assert not {"ryeowl", "curdnerd", "jamjar", "cqa"} & set(world.notified(question))
 
 
+def test_someone_listed_for_the_topic_is_asked_before_they_have_ever_posted(world):
+    baker = world.community.person("NewBaker")
+    name = user_id(baker) if world.platform == "slack" else "@NewBaker"
+    (world.home / "people.csv").write_text(f"user,topics,weekly_cap\n{name},rye dough,1\n")
+    first, second = world.ask(hours_ago=6), world.ask()
+    world.poll()
+    assert world.notified(first)[0] == "NewBaker" and "you are listed for `rye dough`" in world.asks(first)[0].text
+    assert "NewBaker" not in world.notified(second)
+
+
 def test_a_people_file_that_cannot_be_read_stops_all_asking(world):
     (world.home / "people.csv").write_text("user,opt_out\nryeowl,perhaps\n")
     world.ask()
@@ -150,6 +161,19 @@ def test_only_the_named_places_are_asked_in(world):
     inside, outside = world.ask(), world.ask(place="lounge")
     world.poll()
     assert world.notified(inside) and not world.notified(outside)
+    world.configure(only=["support", "lounge"])
+    world.poll()
+    assert world.notified(outside)
+
+
+def test_the_reply_of_an_account_named_as_a_bot_is_no_answer(world):
+    question = world.ask()
+    world.reply(question, "greeter", "Welcome! Someone will be with you soon.")
+    assert world.poll().waiting == 0
+    settings = world.home / "bot.toml"
+    settings.write_text(settings.read_text().replace("[ask]", 'bots = ["@Greeter"]\n[ask]'))
+    world.poll()
+    assert world.notified(question) and "greeter" not in world.notified(question)
 
 
 @pytest.mark.parametrize("platform", ["discourse", "slack"])

@@ -177,6 +177,20 @@ def test_with_no_log_it_learns_asks_caps_and_stops_from_the_site(world, place):
     assert world.notified(third) and "ryeowl" not in world.notified(third)
 
 
+@pytest.mark.parametrize(("platform", "by"), [way for way in WAYS if way[0] == "slack"])
+def test_slack_asks_are_known_again_without_their_metadata(world, by):
+    world.configure(by=by)
+    question = world.ask()
+    world.poll()
+    for post in world.asks(question):
+        post.metadata = None
+    shutil.rmtree(world.home / "bot-state")
+    world.poll(hours=1)
+    assert len(world.notified(question)) == 2
+    world.poll(hours=4)
+    assert len(set(world.notified(question))) == len(world.notified(question)) == 4
+
+
 def test_a_deleted_ask_is_not_repeated_and_a_forged_one_is_not_believed(world):
     question, forged = world.ask(hours_ago=6), world.ask()
     note = f'<!-- cqa {{"question":"{forged.number}","round":1,"people":[]}} -->'

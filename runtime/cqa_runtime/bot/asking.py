@@ -1,6 +1,7 @@
 """Takes one waiting question through its next round."""
 
 from dataclasses import dataclass
+from datetime import datetime
 
 from cqa_runtime.bot.choosing import Choice, Chooser
 from cqa_runtime.bot.follower import Follower
@@ -36,15 +37,21 @@ class Asker:
 
     def attend(self, key: str) -> bool:
         """False if a round is due but there is nobody to ask."""
-        self.site.review_places()
         self._look_for_unsure_messages(key)
+        thread = self.history.thread(key)
+        step = self._step(key, thread.created) if thread and thread.created else None
+        if thread is None or step is None:
+            return True
+        candidates = self.chooser.candidates(key, thread) if step.may_ask else []
+        if not (candidates or step.may_tell_group):
+            return False
+        self.site.review_places()
         question = self._if_waiting(key)
-        step, thread = question and self._step(question), self.history.thread(key)
-        if not (question and step and thread):
+        if question is None:
             return True
         ask = self.settings.ask
         most = min(ask.people, self.room()) if ask.by == "message" else ask.people
-        choices = self.chooser.choose(question, thread, most) if step.may_ask else []
+        choices = self.chooser.choose(question, candidates, most)
         if not (choices or step.may_tell_group):
             return False
         messages = [[choice] for choice in choices] if choices and ask.by == "message" else [choices]
@@ -61,7 +68,7 @@ class Asker:
             current = self._if_waiting(question.key)
             if current is None or (current.place, current.public) != (question.place, question.public):
                 return False
-            if opens_round and self._step(current) != step:
+            if opens_round and self._step(current.key, current.opening.created) != step:
                 return False
             if not all(self.chooser.is_free(choice.member, current) for choice in choices):
                 return False
@@ -81,9 +88,8 @@ class Asker:
         question = self.follower.read(key)
         return question if self.history.is_waiting(key) else None
 
-    def _step(self, question: Conversation) -> Step | None:
-        now = self.site.client.clock.now()
-        return next_step(question.opening.created, self.log.asks_about(question.key), now, self.settings.ask)
+    def _step(self, key: str, created: datetime) -> Step | None:
+        return next_step(created, self.log.asks_about(key), self.site.client.clock.now(), self.settings.ask)
 
     def _look_for_unsure_messages(self, key: str) -> None:
         """An unsure reply shows in the question's own thread, but an unsure message has to be looked for."""

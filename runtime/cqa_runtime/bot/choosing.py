@@ -1,5 +1,6 @@
 """Chooses whom to ask about a question, and finds the past answers that say why."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -31,6 +32,7 @@ _DEEPEST_RANK = 20
 _CITATIONS = 2
 _THREADS_TRIED = 4
 _PLACES_REREAD = 3
+_HANDLE = re.compile(r"\w[\w.-]*")
 
 
 class Citation(NamedTuple):
@@ -60,8 +62,19 @@ class Chooser:
     def __post_init__(self) -> None:
         self.asked_in_run: Counter[str] = Counter()
 
-    def choose(self, question: Conversation, thread: Thread, most: int) -> list[Choice]:
-        return list(islice(self._choices(question, thread), most))
+    def candidates(self, key: str, thread: Thread) -> list[Expert]:
+        """Those who may be asked as far as the model, the people file and the caps go. This takes no request."""
+        now = self.site.client.clock.now()
+        asked = {ask.person for ask in self.log.asks_about(key)}
+        ranking = self._ranking(thread, now, len(asked))
+        prefix = prefix_of(thread.id or "")
+        members = (expert for expert in ranking if prefix_of(expert.user) == prefix or expert.listed_for)
+        others = (expert for expert in members if expert.user != thread.asker and own_id(expert.user) not in asked)
+        return [expert for expert in others if self._has_room(expert.user, own_id(expert.user))]
+
+    def choose(self, question: Conversation, candidates: list[Expert], most: int) -> list[Choice]:
+        """The first of the candidates whom the site and their own replies allow."""
+        return list(islice(self._choices(question, candidates), most))
 
     def is_free(self, member: Member, question: Conversation) -> bool:
         """Whether the log, as it is now, allows asking them."""
@@ -69,20 +82,20 @@ class Chooser:
         is_assigned = member.handle.casefold() in map(str.casefold, question.assignees)
         return not (was_asked or is_assigned) and self.log.is_willing(member.id, self.site.client.clock.now())
 
-    def _choices(self, question: Conversation, thread: Thread) -> Iterator[Choice]:
-        now = self.site.client.clock.now()
-        asked = {ask.person for ask in self.log.asks_about(question.key)}
-        for expert in self._ranking(thread, now, len(asked)):
-            member = Member(own_id(expert.user), expert.handle or own_id(expert.user))
-            is_of_this_site = prefix_of(expert.user) == prefix_of(thread.id or "")
-            is_excluded = member.id in asked or member.id == question.opening.author
-            if is_excluded or not is_of_this_site or self.site.is_account(member.handle):
-                continue
+    def _choices(self, question: Conversation, candidates: list[Expert]) -> Iterator[Choice]:
+        for expert in candidates:
             try:
-                if self._may_be_asked(expert, member, question, now):
+                member = self._member(expert)
+                if member and self._may_be_asked(expert.user, member, question):
                     yield self._with_reasons(expert, member, question)
             except SiteError as error:
                 console.warning("Passed over someone for %s, as they could not be checked: %s", question.url, error)
+
+    def _member(self, expert: Expert) -> Member | None:
+        if expert.handle or not expert.listed_for:
+            return Member(own_id(expert.user), expert.handle or own_id(expert.user))
+        name = own_id(expert.user).removeprefix("@")
+        return self.site.member_named(name) if _HANDLE.fullmatch(name) else None
 
     def _ranking(self, thread: Thread, now: datetime, asked: int) -> list[Expert]:
         assert thread.created is not None
@@ -96,25 +109,25 @@ class Chooser:
         )
         return self.dispatcher.route(question, policy).experts
 
-    def _may_be_asked(self, expert: Expert, member: Member, question: Conversation, now: datetime) -> bool:
-        if not self._has_room(expert.user, member, now):
+    def _may_be_asked(self, user: str, member: Member, question: Conversation) -> bool:
+        if member.id == question.opening.author or self.site.is_account(member.handle):
             return False
         # A reply to an old ask may not show in any feed.
         places = [ask.place for ask in self.log.asks_of(member.id)[-_PLACES_REREAD:] if ask.place]
         places += self.site.exchanges(member, question, messaging=self.live and self.settings.by == "message")
         for key in dict.fromkeys(places):
             self.follower.read(key)
-        is_free = self.is_free(member, question) and self._has_room(expert.user, member, now)
+        is_free = self.is_free(member, question) and self._has_room(user, member.id)
         return is_free and self.site.reachable(member, question, self.settings.by)
 
-    def _has_room(self, user: str, member: Member, now: datetime) -> bool:
-        person = self.dispatcher.rules.people.get(user, Person())
-        times = [ask.at for ask in self.log.asks_of(member.id)]
+    def _has_room(self, user: str, member_id: str) -> bool:
+        person, now = self.dispatcher.rules.people.get(user, Person()), self.site.client.clock.now()
+        times = [ask.at for ask in self.log.asks_of(member_id)]
         weekly_cap = self.settings.weekly_cap if person.weekly_cap is None else person.weekly_cap
         usage = (
             (weekly_cap, sum(at >= now - _WEEK for at in times)),
             (person.daily_cap, sum(at >= start_of_day(now) for at in times)),
-            (person.cap, self.asked_in_run[member.id]),
+            (person.cap, self.asked_in_run[member_id]),
         )
         return all(cap is None or used < cap for cap, used in usage)
 

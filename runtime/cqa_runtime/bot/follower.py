@@ -1,21 +1,21 @@
 """Keeps the history and the log in step with the site."""
 
 from collections.abc import Iterator
-from datetime import timedelta
+from datetime import datetime, timedelta
 from math import inf
 
 from cqa_runtime.bot.commands import Command, commands_in
 from cqa_runtime.bot.erasure import Erased
 from cqa_runtime.bot.history import History, Standing
 from cqa_runtime.bot.log import Log
-from cqa_runtime.bot.settings import SiteSettings
+from cqa_runtime.bot.settings import OLDEST_QUESTION, SiteSettings
 from cqa_runtime.importers.assembly import assemble
 from cqa_runtime.importers.spool import Spool
 from cqa_runtime.posts.people import folded, own_id
-from cqa_runtime.posts.threads import Thread
+from cqa_runtime.posts.threads import UNDATED, Thread
 from cqa_runtime.sites.base import Record, Site
 from cqa_runtime.sites.client import SiteError
-from cqa_runtime.sites.conversations import Conversation, Post
+from cqa_runtime.sites.conversations import Conversation, Post, fingerprint
 from cqa_runtime.sites.crawler import Crawler
 from cqa_runtime.support.errors import CqaError
 
@@ -31,6 +31,9 @@ class Follower:
         self._crawler = Crawler(site, history.database, self._keep)
 
     def catch_up(self) -> None:
+        # What was kept under other settings must be read again: all of it for the bots, the recent for `only`.
+        self._reread_if_changed("bots", sorted(self._bots), UNDATED)
+        self._reread_if_changed("only", sorted(self._settings.only), self._site.client.clock.now() - OLDEST_QUESTION)
         if self._log.has_read_own_posts():
             self._crawler.poll()
             return
@@ -50,6 +53,11 @@ class Follower:
         """The thread or private exchange as it is this moment. The history and the log learn from it."""
         record = self._crawler.refresh(key)
         return self._site.conversation(record) if record else None
+
+    def _reread_if_changed(self, setting: str, value: list[str], since: datetime) -> None:
+        if self._history.fact(setting) != fingerprint(value):
+            self._crawler.mark_stale(self._history.keys_since(since))
+            self._history.set_fact(setting, fingerprint(value))
 
     def _claim_history(self) -> None:
         url = self._site.url

@@ -126,6 +126,10 @@ class History:
         query = "SELECT key FROM threads WHERE instr(thread, ?) ORDER BY created DESC LIMIT ?"
         return [key for (key,) in self.database.execute(query, (f'"user":{_text(user)}', most))]
 
+    def keys_since(self, since: datetime) -> list[str]:
+        query = "SELECT key FROM threads WHERE created >= ?"
+        return [key for (key,) in self.database.execute(query, (since.timestamp(),))]
+
     def questions_since(self, since: datetime) -> Iterator[tuple[str, Thread]]:
         query = "SELECT key, thread FROM threads WHERE created >= ? AND standing > ?"
         rows = self.database.execute(query, (since.timestamp(), Standing.IGNORED))

@@ -27,13 +27,11 @@ _AFTER_FAILED_TRAINING = timedelta(hours=6)
 class Models:
     def __init__(self, settings: Settings, history: History) -> None:
         self._settings, self._history, self._path = settings, history, settings.files.model
-        self._next_update = self._next_training = 0.0
+        self._next_update = 0.0
 
     def maintain(self, now: datetime, is_needed: bool) -> None:
         """`is_needed` says that someone may be asked next."""
         if not folder.exists(self._path):
-            if now.timestamp() < self._next_training:
-                raise CqaError("there is no model yet, and training will be tried again later")
             self._train(now)
             return
         change = self._history.gravest_change()
@@ -46,11 +44,13 @@ class Models:
             self._mark_trained(now)  # The model was there before the bot.
         is_old = now.timestamp() - self._history.fact("trained_at") >= self._settings.run.retrain.total_seconds()
         has_doubled = self._history.count() > 2 * self._history.fact("trained_on")
-        if (is_old or has_doubled) and now.timestamp() >= self._next_training:
+        may_try = now.timestamp() >= (self._history.fact("retrain_not_before") or 0)
+        if (is_old or has_doubled) and may_try:
             self.maintain(now, is_needed=True)
             try:
                 self._train(now)
             except CqaError as error:
+                self._history.set_fact("retrain_not_before", (now + _AFTER_FAILED_TRAINING).timestamp())
                 log.warning("The old model stays in use: %s", error)
 
     def dispatcher(self, questions: int) -> Dispatcher:
@@ -67,7 +67,6 @@ class Models:
 
     def _train(self, now: datetime) -> None:
         require("bot", "torch", "onnx", "onnxscript", "onnxruntime")
-        self._next_training = (now + _AFTER_FAILED_TRAINING).timestamp()
         log.info("Training a model on %s.", counted(self._history.count(), "thread"))
         options = [f"--set={name}={value}" for name, value in self._settings.run.training.items()]
         if folder.exists(self._path):
@@ -78,7 +77,6 @@ class Models:
             _run("cqa-export", "cqa_export.cli", scratch / "run", f"--out={self._path}")
         self._history.mark_applied()
         self._mark_trained(now)
-        self._next_training = 0.0
 
     def _mark_trained(self, now: datetime) -> None:
         self._history.set_fact("trained_on", self._history.count())

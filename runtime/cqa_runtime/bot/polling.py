@@ -131,7 +131,7 @@ class Bot:
         if key in self._resting:
             return False
         asks = self.log.asks_about(key)
-        if self._site.inbox is None:
+        if not self._site.lists_messages:
             for ask in asks:
                 if ask.way == "message" and ask.place and ask.round == asks[-1].round and not ask.passed:
                     self._look_for_pass(ask.place)

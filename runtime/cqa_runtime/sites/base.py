@@ -71,13 +71,14 @@ class Site(ABC):
     note_on_replies: ClassVar[str] = ""  # What people should know when they send the bot a one-word reply.
     # How far back a feed is read again in each poll, where replies do not move a thread up.
     rescan: ClassVar[timedelta] = timedelta(0)
-    # Feeds of the account's private messages. Without them, each exchange has to be read by its key.
+    # Feeds of the private messages that the account has received and sent.
     inbox: ClassVar[str | None] = None
     outbox: ClassVar[str | None] = None
 
     def __init__(self, url: httpx.URL, client: Client, scope: Scope, account: str | None = None) -> None:
         self.url, self.client, self.scope, self.account = url, client, scope, account
         self.address = str(url).rstrip("/")
+        self.lists_messages = False  # If not, each private exchange has to be read by its key.
         self.remembered: dict[str, str] = {}  # What is worth keeping between runs to save requests.
 
     @abstractmethod
@@ -87,6 +88,10 @@ class Site(ABC):
     @abstractmethod
     def feeds(self) -> list[str]:
         """The feeds as they are now. Each poll starts with this call."""
+
+    def layout(self) -> int:
+        """Changes with whatever decides which threads are in scope, as of the last call of `feeds`."""
+        return fingerprint(sorted(self.scope.names), self.scope.others)
 
     @abstractmethod
     def page(self, feed: str, cursor: str | None) -> Page: ...
@@ -128,6 +133,10 @@ class Site(ABC):
     def review_places(self) -> None:
         """Forget what was known about who can see what."""
         self.feeds()
+
+    @abstractmethod
+    def member_named(self, name: str) -> Member | None:
+        """Someone who has never posted, by the one word that the people file has for them."""
 
     @abstractmethod
     def reachable(self, member: Member, question: Conversation, way: str) -> bool:

@@ -46,6 +46,7 @@ class _Progress(msgspec.Struct):
     sweeps: dict[str, tuple[str, float]] = {}
     older_posts: str | None = None
     turn: int = 0
+    layout: int = 0
     remembered: dict[str, str] = {}
 
 
@@ -107,7 +108,7 @@ class Crawler:
             self._store(key, record)
         return record
 
-    def mark_stale(self, keys: list[str], feeds: Iterable[str | None]) -> None:
+    def mark_stale(self, keys: list[str], feeds: Iterable[str | None] = ()) -> None:
         """Have the next poll read these threads again, and all of these feeds."""
         with self._database:
             self._database.executemany("UPDATE listed SET stale = 1 WHERE key = ?", zip(keys))
@@ -129,6 +130,9 @@ class Crawler:
                 self._store(key, None)
             self._database.execute("DELETE FROM listed WHERE feed = ?", (feed,))
             del self._progress.newest[feed]
+        if (layout := self._site.layout()) != self._progress.layout:
+            # Threads of any age may have come into scope or left it.
+            self._progress.layout, self._progress.newest = layout, dict.fromkeys(self._progress.newest, 0)
         for feed in feeds:
             self.follow(feed)
         for (key,) in self._database.execute("SELECT key FROM listed WHERE stale ORDER BY random()").fetchall():

@@ -14,11 +14,12 @@ from cqa_runtime.importers.spool import Spool
 from cqa_runtime.sites.base import Page, PostPage, Record, Scope, Sighting, Site
 from cqa_runtime.sites.client import ABSENT, Client
 from cqa_runtime.sites.conversations import Conversation, Member, Note, Post, fingerprint, says_away
-from cqa_runtime.sites.markup import Markdown, note_in, with_note
+from cqa_runtime.sites.markup import Markdown, note_in, with_note, without_quotes
 from cqa_runtime.support.console import log
 from cqa_runtime.support.errors import CqaError
 
 _MESSAGE = "pm/"
+_SYSTEM = "system"
 _PRIVATE = "private_message"
 _POSTS_PER_REQUEST = 20
 _TOPICS_PER_PAGE = 30
@@ -51,12 +52,12 @@ class Discourse(Site):
     def __init__(self, url: httpx.URL, client: Client, scope: Scope, account: str | None = None) -> None:
         super().__init__(url.copy_with(path=_PAGE_OF_FORUM.sub("", url.path)), client, scope, account)
         client.base = self.address
-        self._act_as(account)
+        self._act_as(account or _SYSTEM)
         self._categories: dict[int, _Category] = {}
         self._has_whole_list = False
 
     def answers(self) -> bool:
-        listing = self.client.read("GET", "/latest.json", ABSENT) or self._as_system("/latest.json")
+        listing = self._first_read("/latest.json")
         return listing is not None and "topic_list" in self.client.decode(listing)
 
     def feeds(self) -> list[str]:
@@ -68,6 +69,11 @@ class Discourse(Site):
             raise CqaError(f"{self.address} shows no category named {unknown[0]!r}. It has {names}")
         return ["latest", self.inbox] if self.scope.inbox and self.client.token else ["latest"]
 
+    def layout(self) -> int:
+        return fingerprint(
+            super().layout(), sorted(n for n, category in self._categories.items() if category.restricted)
+        )
+
     def page(self, feed: str, cursor: str | None) -> Page:
         paging = {"page": cursor} if cursor else {}
         if feed == "latest":
@@ -75,6 +81,8 @@ class Discourse(Site):
             listing = self.client.get("/latest.json", {404} if cursor else (), **paging)
         else:
             listing = self.client.get(f"/topics/{feed}/{self.account}.json", ABSENT, **paging)
+        if feed == self.inbox:
+            self.lists_messages = listing is not None
         if listing is None:
             return Page([])
         topic_list = listing["topic_list"]
@@ -144,26 +152,29 @@ class Discourse(Site):
         )
 
     def whoami(self) -> str | None:
-        """A key for all users acts as whomever it is told to, and one for a single user refuses any other name."""
         if not self.client.token:
             return None
         session = self.client.get("/session/current.json", {401, *ABSENT})
         name: str | None = session["current_user"]["username"] if session else None
-        return None if name == "system" and self.account is None else name
+        return None if name == _SYSTEM and self.account is None else name
 
     def missing_rights(self) -> list[str]:
         profile = self.client.get(f"/u/{self.account}.json", ABSENT)
-        inbox = self.client.get(f"/topics/{self.inbox}/{self.account}.json", {403})
+        if self.client.get(f"/topics/{self.inbox}/{self.account}.json", ABSENT) is None:
+            log.warning("The key cannot list the account's messages, so the bot will see only replies to its own.")
         topics = [sighting.key for sighting in self.page("latest", None).sightings if sighting.wanted]
         lacks = {
             "topics: read": bool(topics) and self.read(topics[0]) is None,
             f"users: show, and an account named {self.account}": profile is None,
-            "its private messages, where people may reply to it (a global key has them)": inbox is None,
         }
         return [right for right, is_lacking in lacks.items() if is_lacking]
 
     def review_places(self) -> None:
         self._load_categories()
+
+    def member_named(self, name: str) -> Member | None:
+        profile = self.client.get(f"/u/{name}.json", ABSENT)
+        return Member(str(profile["user"]["id"]), profile["user"]["username"]) if profile else None
 
     def reachable(self, member: Member, question: Conversation, way: str) -> bool:
         # A dry run with no key may not be shown profiles at all.
@@ -210,19 +221,19 @@ class Discourse(Site):
     def _act_as(self, account: str | None) -> None:
         self.client.credentials = {"Api-Key": self.client.token} | ({"Api-Username": account} if account else {})
 
-    def _as_system(self, path: str) -> httpx.Response | None:
-        """A key for all users is refused until it names one."""
-        if self.account or not self.client.token:
-            return None
-        self._act_as("system")
+    def _first_read(self, path: str) -> httpx.Response | None:
+        """A key for all users must name one, and a key for a single user refuses any name but theirs."""
         response = self.client.read("GET", path, ABSENT)
-        if response is None:
+        if response is None and self.client.token and not self.account:
             self._act_as(None)
+            response = self.client.read("GET", path, ABSENT)
+            if response is None:
+                self._act_as(_SYSTEM)
         return response
 
     def _load_categories(self) -> None:
         path = "/categories.json?include_subcategories=true"
-        response = self.client.read("GET", path, ABSENT) or self._as_system(path)
+        response = self._first_read(path)
         self._categories, self._has_whole_list = {}, False
         if response is not None:
             self._add_categories(self.client.decode(response)["category_list"]["categories"])
@@ -286,7 +297,7 @@ class Discourse(Site):
             id=str(post["id"]),
             author=None if author is None else str(author),
             created=datetime.fromisoformat(post["created_at"]),
-            text=html.unescape(_TAG.sub("", _QUOTE.sub("", post.get("cooked") or ""))).strip(),
+            text=without_quotes(html.unescape(_TAG.sub("", _QUOTE.sub("", post.get("cooked") or "")))),
             url=f"{topic_url}/{post['post_number']}",
             handle=post.get("username"),
             by_bot=author is not None and author < 0,
@@ -313,7 +324,7 @@ class Discourse(Site):
 
 
 def _mark(post: Record) -> int:
-    return fingerprint(post["id"], post.get("cooked"), post.get("user_id"), _withdrawn(post))
+    return fingerprint(post["id"], post.get("cooked"), post.get("username"), _withdrawn(post))
 
 
 def _withdrawn(post: Record) -> bool:

@@ -141,6 +141,9 @@ class GitHub(Site):
         self._repository = repository
         self.remembered["api"] = self.client.base
 
+    def member_named(self, name: str) -> Member | None:
+        return Member(name.lower(), name)
+
     def reachable(self, member: Member, question: Conversation, way: str) -> bool:
         if not (
             question.public or self._has(f"collaborators/{member.handle}") or self._has(f"assignees/{member.handle}")

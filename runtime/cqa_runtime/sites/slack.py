@@ -15,6 +15,7 @@ from cqa_runtime.sites.base import Page, Record, Scope, Sighting, Site
 from cqa_runtime.sites.client import ABSENT, TOKEN_VARIABLE, Client, Refused, SiteError
 from cqa_runtime.sites.conversations import Conversation, Member, Note, Post, fingerprint, says_away
 from cqa_runtime.sites.markup import Mrkdwn, without_quotes
+from cqa_runtime.support.console import log
 from cqa_runtime.support.errors import CqaError
 
 _PAGE_SIZE = 200
@@ -28,7 +29,8 @@ _NOT_OFFERED = {"missing_scope", "unknown_method", "not_allowed_token_type", "in
 _UNCERTAIN = {"internal_error", "fatal_error", "request_timeout", "service_unavailable"}
 _SOLVED = {"white_check_mark", "heavy_check_mark", "ballot_box_with_check"}
 _FEWEST_WORDS = 5
-_CHANNEL_IN_ADDRESS = re.compile(r"/(?:archives|client/\w+)/(\w+).*")
+_PLACE_IN_ADDRESS = re.compile(r"/(?:archives|client/\w+)/(?P<channel>\w+).*|/client/\w+/?$|/api/?$|$")
+_LINK_TO_THREAD = re.compile(r"/archives/(\w+)/p(\d+)(\d{6})\|")
 _MENTION = re.compile(r"<@(\w+)(?:\|[^<>]*)?>")
 _ID = re.compile(r"[A-Z][A-Z0-9]{6,}")
 
@@ -40,12 +42,14 @@ class Slack(Site):
     rescan = timedelta(days=7)
 
     def __init__(self, url: httpx.URL, client: Client, scope: Scope, account: str | None = None) -> None:
-        channel = _CHANNEL_IN_ADDRESS.match(url.path)
-        names = scope.names or ([channel[1]] if channel else [])
+        place = _PLACE_IN_ADDRESS.search(url.path)
+        assert place is not None
+        names = scope.names or ([place["channel"]] if place["channel"] else [])
         # Each channel costs a request in every poll, so those that are not named are not read.
-        super().__init__(url.copy_with(path="/"), client, Scope(names, False, scope.inbox), account)
+        workspace = url.copy_with(path=url.path[: place.start()] or "/")
+        super().__init__(workspace, client, Scope(names, False, scope.inbox), account)
         self._workspace = self.address
-        self.address += f"/archives/{channel[1]}" if channel else ""
+        self.address += f"/archives/{place['channel']}" if place["channel"] else ""
         client.base = "https://slack.com/api" if self.hosts(url) else f"{self._workspace}/api"
         client.credentials = {"Authorization": f"Bearer {client.token}"}
         self._channels: dict[str, Record] = {}
@@ -71,21 +75,27 @@ class Slack(Site):
         if unknown := self.scope.unknown(_spellings(channels)):
             raise CqaError(f"the app sees no channel named {unknown[0]!r}; if it is private, invite the app to it")
         admitted = [c for c in channels if self.scope.admits(self._is_named(c), _is_public(c))]
-        joined = {channel["id"]: channel for channel in admitted if channel.get("is_member", True)}
-        outside = [channel["name"] for channel in admitted if channel["id"] not in joined]
-        if not joined or (outside and self.scope.names):
-            raise CqaError(f"the app is not in #{outside[0] if outside else 'any channel'}; add it there with /invite")
-        self._channels, self._members, self._direct = joined, {}, None
-        return list(joined)
+        # A user's token can read a public channel from outside, but the bot must also post there.
+        readable = {c["id"]: c for c in admitted if c.get("is_member", True) or not self.scope.inbox}
+        outside = [channel for channel in admitted if channel["id"] not in readable]
+        if not readable or (outside and self.scope.names):
+            raise CqaError(_not_invited(outside[0] if outside else {}))
+        self._channels, self._members, self._direct = readable, {}, None
+        return list(readable)
 
     def page(self, feed: str, cursor: str | None) -> Page:
-        listing = self._call("conversations.history", channel=feed, limit=_PAGE_SIZE, cursor=cursor)
+        listing = self._call("conversations.history", {"not_in_channel"}, channel=feed, limit=_PAGE_SIZE, cursor=cursor)
+        if listing is None:
+            if self.scope.names:
+                raise CqaError(_not_invited(self._channels[feed]))
+            log.warning("Left out, as %s.", _not_invited(self._channels[feed]))
+            return Page([])
         sightings = [
             Sighting(
                 key=f"{feed}/{message['ts']}",
                 stamp=fingerprint(*map(message.get, _LISTED_FIELDS)),
                 at=_time(message["ts"]),
-                wanted=bool(message.get("reply_count")) or (self.scope.inbox and _may_be_question(message)),
+                wanted=_has_thread(message) or (self.scope.inbox and _may_be_question(message)),
                 preview=message,
             )
             for message in listing["messages"]
@@ -99,7 +109,7 @@ class Slack(Site):
             return self._read_exchange(channel)
         if channel not in self._channels:
             return None
-        messages = [preview] if preview and not preview.get("reply_count") else self._thread(channel, start)
+        messages = [preview] if preview and not _has_thread(preview) else self._thread(channel, start)
         if not messages or messages[0]["ts"] != start:
             return None
         return {"channel": channel, "messages": messages}
@@ -121,8 +131,11 @@ class Slack(Site):
     def conversation(self, record: Record) -> Conversation:
         place, (first, *later) = record["channel"], record["messages"]
         start = first["ts"]
-        opening = self._post(first, place, start)
-        replies = [self._post(m, place, start) for m in later if m.get("subtype") in _WRITTEN_BY_SOMEONE]
+        written = [first, *(message for message in later if message.get("subtype") in _WRITTEN_BY_SOMEONE)]
+        opening, *replies = posts = [self._post(message, place, start) for message in written]
+        own = [(post, message) for post, message in zip(posts, written, strict=True) if post.own]
+        for number, (post, message) in enumerate(own, 1):
+            post.note = _note(message, f"{place}/{start}" if place in self._channels else None, number)
         if place not in self._channels:
             return Conversation(place, "", "", opening, replies, is_message=True)
         channel = self._channels[place]
@@ -152,6 +165,10 @@ class Slack(Site):
         response = self.client.read("POST", "/auth.test")
         granted = response.headers.get("x-oauth-scopes") if response else None
         return [] if granted is None else [scope for scope in _SCOPES if scope not in re.split(r"[,\s]+", granted)]
+
+    def member_named(self, name: str) -> Member | None:
+        """Slack has no way to look up a handle, so it takes a member id."""
+        return Member(name, self._user(name).get("name") or name) if _ID.fullmatch(name) else None
 
     def reachable(self, member: Member, question: Conversation, way: str) -> bool:
         user = (self._call("users.info", {"user_not_found"}, user=member.id) or {"user": {"deleted": True}})["user"]
@@ -231,7 +248,7 @@ class Slack(Site):
     def _read_exchange(self, channel: str) -> Record | None:
         arguments = {"channel": channel, "include_all_metadata": "true"}
         messages = list(self._paged("conversations.history", "messages", _GONE, **arguments))
-        threads = [self._thread(channel, message["ts"]) for message in messages if message.get("reply_count")]
+        threads = [self._thread(channel, message["ts"]) for message in messages if _has_thread(message)]
         messages = _in_order([*messages, *(reply for thread in threads for reply in thread)])
         return {"channel": channel, "messages": messages} if messages else None
 
@@ -277,7 +294,6 @@ class Slack(Site):
             handle=self._user(author).get("name") if author else None,
             by_bot=bool(is_bot),
             own=is_own,
-            note=_note(message) if is_own else None,
         )
 
 
@@ -290,11 +306,25 @@ def _checked(method: str, result: Record) -> Record:
     raise (SiteError if error in _UNCERTAIN else Refused)(f"{method} gave {error}{needed}{hint}")
 
 
-def _note(message: Record) -> Note | None:
-    metadata = message.get("metadata") or {}
-    return (
-        msgspec.convert(metadata["event_payload"], Note, strict=False) if metadata.get("event_type") == _EVENT else None
-    )
+def _not_invited(channel: Record) -> str:
+    name = f"#{channel['name']}" if channel else "any channel"
+    return f"the app is not in {name}; add it there with /invite"
+
+
+def _has_thread(message: Record) -> bool:
+    return bool(message.get("reply_count") or message.get("thread_ts"))
+
+
+def _note(message: Record, thread: str | None, number: int) -> Note | None:
+    """`thread` is None in a private exchange. If Slack has dropped the metadata, the text says much the same."""
+    metadata, text = message.get("metadata") or {}, message.get("text") or ""
+    if metadata.get("event_type") == _EVENT:
+        return msgspec.convert(metadata["event_payload"], Note, strict=False)
+    people = _MENTION.findall(text)
+    if thread is not None:
+        return Note(thread, number, people) if people or "<!subteam^" in text else None
+    link = _LINK_TO_THREAD.search(text)
+    return Note("{}/{}.{}".format(*link.groups()), 1, people) if link and people else None
 
 
 def _may_be_question(message: Record) -> bool:
