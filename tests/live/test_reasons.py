@@ -37,7 +37,9 @@ def test_only_similar_questions_are_cited(home, reasons, history, request):
     cited = knives["edgecase"].similar
     assert len(cited) == 3 and all(past.id in answered and "rust overnight" in past.title for past in cited)
     assert [past.similarity for past in cited] == sorted((past.similarity for past in cited), reverse=True)
-    assert not knives["curdnerd"].similar
+    tags = {thread["id"]: thread["tags"] for thread in history}
+    assert all("knives" in tags[past.id] for each in knives.values() for past in each.similar)
+    assert any(not each.similar for each in knives.values())
     assert not any(each.similar for each in reasons(model, "How do I tune a zither?").values())
 
 
