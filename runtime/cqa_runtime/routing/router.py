@@ -95,7 +95,8 @@ class Router:
             return group, finish(group, self.columns(group, batch, self.rank(batch, top_k, barred)))
 
         largest = max(1, min(_LARGEST_BATCH, _RESULTS_PER_BATCH // max(min(top_k, len(self.users)), 1)))
-        return in_background(work, growing_batches(questions, min(_FIRST_BATCH, largest), largest), self._workers)
+        groups = growing_batches(questions, min(_FIRST_BATCH, largest), largest, self._workers)
+        return in_background(work, groups, self._workers)
 
     def rank(self, batch: Batch, k: int, barred: np.ndarray | None = None) -> TopK:
         """The rows and scores of the best k users, or of everyone if there are fewer."""

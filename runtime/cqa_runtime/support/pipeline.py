@@ -1,5 +1,6 @@
 """Overlaps Python's share of the work with the kernels', in bounded memory."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -10,12 +11,16 @@ A = TypeVar("A")
 B = TypeVar("B")
 
 
-def growing_batches(items: Iterable[A], first: int, largest: int) -> Iterator[list[A]]:
-    """Small batches set every core to work early; large ones then cost least per item."""
+def growing_batches(items: Iterable[A], first: int, largest: int, shares: int = 1) -> Iterator[list[A]]:
+    """Small batches set every core to work early; large ones then cost least per item.
+
+    They are dealt in rounds of `shares` equal ones, so that as many workers finish together.
+    """
     remaining, size = iter(items), first
-    while batch := list(islice(remaining, size)):
-        yield batch
-        size = min(2 * size, largest)
+    while dealt := list(islice(remaining, size * shares)):
+        share = max(first, math.ceil(len(dealt) / shares))
+        yield from (dealt[start : start + share] for start in range(0, len(dealt), share))
+        size = min(4 * size, largest)
 
 
 def in_background(work: Callable[[A], B], jobs: Iterable[A], workers: int) -> Iterator[B]:
