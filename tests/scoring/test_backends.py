@@ -120,6 +120,10 @@ def test_ready_encodings_give_what_their_tokens_do(open_router, formula_model, c
     assert found.users.tolist() == router.backend.top_k(batch.tokens, *rest).users.tolist()
 
 
+def test_a_model_of_nobody_opens(open_router, formula_model):
+    assert open_router(replace(formula_model, users=formula_model.users.only([]))).route("w3").experts == []
+
+
 def test_a_tie_among_thousands(open_router, crowd):
     tied = replace(crowd, users=replace(crowd.users, scale=np.zeros(9000, np.float32), bias=np.ones(9000, np.float32)))
     assert users_of(open_router(tied).route({"title": "w9", "asker": "u00001"}, 3)) == ["u00000", "u00002", "u00003"]
