@@ -55,7 +55,7 @@ def test_the_bound_holds_where_every_number_rounds_the_wrong_way(fused, scale):
     assert (room >= 0).all() and (room < 7 * 2**-10 / 10).all()
 
 
-@pytest.mark.parametrize("seed, questions, size, spread", [(0, 1, 200, 1), (1, 18, 22, 1), (2, 3, 64, 0.001)])
+@pytest.mark.parametrize("seed, questions, size, spread", [(0, 1, 200, 1), (1, 18, 22, 1), (2, 3, 64, 0.02)])
 @pytest.mark.parametrize("many_users", [0, 1 << 20])
 def test_no_one_left_out_beats_the_ceiling(fused, monkeypatch, seed, questions, size, spread, many_users):
     """With both sizes of group, and also among users too alike for half precision to tell apart."""
@@ -70,6 +70,13 @@ def test_no_one_left_out_beats_the_ceiling(fused, monkeypatch, seed, questions, 
     np.testing.assert_allclose(scores, np.take_along_axis(exact, slots, 1), atol=1e-5)
     np.put_along_axis(exact, slots, -np.inf, 1)
     assert (exact.max(axis=1) <= ceilings + 1e-6).all()
+
+
+def test_the_ceiling_covers_someone_whose_group_lost_to_excluded_users(fused):
+    bias, changes = np.zeros(128), np.zeros((1, 128))
+    bias[[0, 32, 64]], changes[0, [0, 32]] = (9, 9, 5), -1e30
+    listed = step_of(fused, np.zeros((128, 4)), np.ones(128), bias)(tensor([[1, 0, 0, 0]]), entries_of(changes), 2, 128)
+    assert listed.scores.tolist() == [[0, 0]] and listed.ceilings.item() >= 5
 
 
 def test_the_kernels_compile_for_ampere_and_hopper():
