@@ -58,8 +58,28 @@ def main():
 main()
 """
 
+SWALLOWED_IN_AN_IMPORT = """
+import contextlib, signal, sys, time
+from cqa_runtime.cli.command import command
+class Finder:
+    def find_spec(self, name, *_):
+        with contextlib.suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+@command
+def main():
+    sys.meta_path.insert(0, Finder())
+    import colorsys
+    del sys.meta_path[0]
+    time.sleep(30)
+main()
+"""
 
-@pytest.mark.parametrize("script", [INTERRUPTED_IMPORT, INTERRUPTED_LIBRARY], ids=["at start-up", "in a library"])
+
+@pytest.mark.parametrize(
+    "script",
+    [INTERRUPTED_IMPORT, INTERRUPTED_LIBRARY, SWALLOWED_IN_AN_IMPORT],
+    ids=["at start-up", "in a library", "swallowed"],
+)
 def test_ctrl_c_gives_a_message(script):
     process = python(script)
     assert (process.returncode, process.stderr) == (130, "Interrupted.\n")

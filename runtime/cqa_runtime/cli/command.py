@@ -6,8 +6,11 @@ import inspect
 import os
 import signal
 import sys
+import threading
+import traceback
 from collections.abc import Callable
 from functools import wraps
+from types import FrameType
 from typing import Annotated, Any
 
 import typer
@@ -17,6 +20,7 @@ from cqa_runtime.support.console import log, log_to_stderr
 from cqa_runtime.support.errors import CqaError
 
 _CLOSED_PIPE_EXIT = 141
+_SECONDS_TO_STOP = 0.5
 
 
 def _print_version(wanted: bool) -> None:
@@ -88,14 +92,30 @@ def _skip_last_collection() -> None:
         gc.freeze()
 
 
-def _run(app: typer.Typer) -> None:
-    interrupted = False
+class _Interrupt:
+    """A signal handler that raises KeyboardInterrupt, and again later if that may have been swallowed."""
 
-    def interrupt(*_: object) -> None:
-        nonlocal interrupted
-        interrupted = True
+    def __init__(self) -> None:
+        self.happened = False
+        self._repeats: list[threading.Timer] = []
+
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        self.happened = True
+        # Some compiled modules discard any exception while they load.
+        if any("importlib" in caller.f_code.co_filename for caller, _ in traceback.walk_stack(frame)):
+            repeat = threading.Timer(_SECONDS_TO_STOP, os.kill, (os.getpid(), number))
+            repeat.daemon = True
+            repeat.start()
+            self._repeats.append(repeat)
         raise KeyboardInterrupt
 
+    def settle(self) -> None:
+        for repeat in self._repeats:
+            repeat.cancel()
+
+
+def _run(app: typer.Typer) -> None:
+    interrupt = _Interrupt()
     # A polite kill then removes its temporary files, as Ctrl-C does.
     signal.signal(signal.SIGTERM, interrupt)
     if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
@@ -108,8 +128,9 @@ def _run(app: typer.Typer) -> None:
         log_to_stderr()
         app()
     except BaseException as error:
+        interrupt.settle()
         # A library that is interrupted while it loads may raise any error in place of KeyboardInterrupt.
-        if interrupted and not (isinstance(error, SystemExit) and not error.code):
+        if interrupt.happened and not (isinstance(error, SystemExit) and not error.code):
             log.error("Interrupted.")
             sys.exit(INTERRUPTED_EXIT)
         if isinstance(error, CqaError | OSError):
