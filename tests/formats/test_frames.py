@@ -82,6 +82,11 @@ def test_numpy_values():
     )
 
 
+def test_a_blank_cell_is_missing_as_in_a_csv():
+    frame = pandas.DataFrame({"title": ["Flat loaf"], "candidates": [""], "created": [""]})
+    assert given(frame) == [Thread(title="Flat loaf")]
+
+
 def test_one_question_alone_is_not_taken_apart():
     assert given("Flat loaf") == given({"title": "Flat loaf"}) == [Thread(title="Flat loaf")]
 

@@ -118,7 +118,7 @@ class Layout:
         field, value = source.field, plain(given)
         if value is None:
             return "" if field in _TEXTS and given is not None else None
-        if value == "" and field in _BLANK_IS_MISSING:
+        if value == "" and (field in _BLANK_IS_MISSING or (self._is_table and field not in _TEXTS)):
             return None
         if field == "answers" and self._is_table and not isinstance(value, list):
             return None  # How many there are.
