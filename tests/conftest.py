@@ -10,7 +10,7 @@ from cqa_export.exporting import export, with_graph
 from cqa_runtime.store import folder
 from cqa_train.training import train
 from examples.community import make_threads
-from support import SMALL_CNN, crowd_threads, random_model, write_lines
+from support import PLAIN_ROUTER, SMALL_CNN, crowd_threads, random_model, write_lines
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -57,7 +57,7 @@ def _trained(method, settings):
 @pytest.fixture(scope="session")
 def router_home(built_once):
     """Holds threads.jsonl, run and model."""
-    return built_once("router", _trained("router", {}))
+    return built_once("router", _trained("router", PLAIN_ROUTER))
 
 
 @pytest.fixture(scope="session")
@@ -70,7 +70,7 @@ def crowd_home(built_once):
     """As router_home, for a noisy community with more people than the shortlist."""
 
     def build(place):
-        train([write_lines(place / "threads.jsonl", crowd_threads()[:2400])], out=place / "run")
+        train([write_lines(place / "threads.jsonl", crowd_threads()[:2400])], out=place / "run", settings=PLAIN_ROUTER)
         export(place / "run", place / "model")
 
     return built_once("crowd", build)

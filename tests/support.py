@@ -14,7 +14,8 @@ from cqa_runtime.store.model import ExpertModel, UserMatrix
 
 SMALL_CNN = {"filters": 20, "word_dimensions": 16, "dimensions": 24, "learning_rate": 3e-3, "walks": 3}
 SMALL_CNN |= {"epochs": 15, "patience": 15, "batch_size": 16}
-QUICK_ROUTER = {"epochs": 1}
+PLAIN_ROUTER = {"pretrained": "none"}
+QUICK_ROUTER = PLAIN_ROUTER | {"epochs": 1}
 PLANTED = {
     "Why does my sourdough loaf stay flat?": "ryeowl",
     "What makes a mozzarella go rubbery?": "curdnerd",

@@ -12,6 +12,7 @@ from torch.export import Dim
 from cqa_runtime.answers.inputs import InputBuilder
 from cqa_runtime.networks.encoders import load_encoder
 from cqa_runtime.posts.threads import Answer, Thread
+from cqa_runtime.routing.batches import MOST_REPEATED
 from cqa_runtime.routing.state.keys import MOST_TAGS
 from cqa_runtime.store.model import AnswerModel, ExpertModel
 from cqa_train.methods import load_method
@@ -28,6 +29,7 @@ def encoder_graph(model: ExpertModel, precision: str = "float32") -> bytes:
 def token_lengths(model: ExpertModel) -> tuple[int, int]:
     """The fewest and the most columns that the encoder's input can have."""
     terms = model.manifest.settings["max_tokens"] + MOST_TAGS
+    terms += MOST_REPEATED * (model.manifest.settings.get("title_weight", 1) - 1)
     if model.manifest.encoder == "transformer":
         return 2, 2 * max(terms, len(model.encoder["sentence.positions"]))
     return 1, terms

@@ -17,6 +17,7 @@ from onnx import helper, numpy_helper
 from cqa_export import portable_tokens
 from cqa_runtime.backends.sessions import open_session
 from cqa_runtime.posts.threads import Thread
+from cqa_runtime.routing.batches import MOST_REPEATED
 from cqa_runtime.routing.router import Router
 from cqa_runtime.routing.state.keys import MOST_TAGS, TAG_MARK
 from cqa_runtime.store import folder
@@ -98,7 +99,7 @@ def _write_files(model: ExpertModel, place: Path) -> None:
         most_words=manifest.settings["max_tokens"],
         most_tags=0 if manifest.encoder == "cnn" else MOST_TAGS,
         title_weight=manifest.settings.get("title_weight", 1),
-        most_repeated=40,
+        most_repeated=MOST_REPEATED,
     )
     write_json(place / _ABOUT, about)
     write_json(place / "vocabulary.json", model.vocabulary)

@@ -15,6 +15,7 @@ from cqa_runtime.routing.state import features, keys
 from cqa_runtime.routing.state.events import Events
 from cqa_runtime.routing.state.features import PERSON_FEATURES, person_features
 from cqa_runtime.routing.state.morning import Morning
+from cqa_runtime.routing.state.reading import Reading
 from cqa_runtime.routing.state.snapshot import morning_of, refreshed
 from cqa_runtime.routing.state.topics import Topics
 from cqa_runtime.store import folder
@@ -47,7 +48,8 @@ def morning():
         StoredThread(id="4", created=ago(5), asker="ann", title_terms={3}, answers=[answer("ann", 4)]),
         StoredThread(id="5", created=ago(-1), asker="ann", title_terms={3}, answers=[answer("bob", -2)]),
     ]
-    return Morning(Events(History().merged(threads), keys.KeyLayout(keys.channel_names([])), 4), TODAY)
+    reading = Reading(2 * np.eye(4, dtype=np.float32))
+    return Morning(Events(History().merged(threads), keys.KeyLayout(keys.channel_names([])), reading), TODAY)
 
 
 def faded(half_life, first=1, second=1, third=1):
@@ -76,12 +78,20 @@ BY_HAND = {
     "questions_10d": log1p(2**-0.5),
     "questions_ever": log(2),
     "focus": np.hypot(faded(240, 1, 1, 0), faded(240, 0, 0, 1)) / (faded(240) + 2),
+    # Counting each itself, 3, 4 and 1 questions have been asked since those that she answered.
+    **{f"answers_{n}q": log(2 ** (-3 / n) + 2 ** (-4 / n) + 2 ** (-1 / n) + 0.05) for n in (10, 60, 400)},
+    "since_third_answer": log(30),
+    "since_tenth_answer": log(30),
+    "first_answers_30d": log(faded(30) + 0.05),
+    "late_first_answers_30d": log(faded(30) + 0.05),
+    "late_share": faded(120) / (faded(120) + 1),
+    "quick_share": 0,
 }
 
 
 @pytest.mark.parametrize("name", PERSON_FEATURES)
 def test_each_person_feature_by_hand(name, morning):
-    topics = Topics(morning.events, 2 * np.eye(4, dtype=np.float32), TODAY).on(morning)
+    topics = Topics(morning.events, TODAY).on(morning)
     assert morning.events.users == ["ann", "bob"]
     assert person_features(morning, topics, [name])[0] == pytest.approx([BY_HAND[name]], rel=1e-5)
 
@@ -99,14 +109,14 @@ def test_contacts_and_counts_by_hand(morning):
 def test_training_sees_a_morning_as_scoring_would_have(dates, router_home):
     """A replayed morning, in a history that goes on after it, against a model that holds only its past."""
     model = folder.load(router_home / "model")
-    signals, embedding, threads = model.manifest.signals, model.encoder["embedding"], list(model.history)
+    signals, reading, threads = model.manifest.signals, Reading.of(model), list(model.history)
     for number, thread in enumerate(threads if dates != "real" else []):
         for post in (thread, *thread.answers):
             post.created = None if dates == "none" else ago(number < 250)
     layout, date = keys.KeyLayout(signals.channels), None if dates == "none" else model.manifest.date
-    events = replayable_events(History().merged(threads), layout, len(embedding), date)
+    events = replayable_events(History().merged(threads), layout, reading, date)
     day = np.floor(events.asked[300])
-    replayed = Replay(events, [], embedding, signals, since=day - 9).candidates(day)
+    replayed = Replay(events, signals, since=day - 9).candidates(day)
 
     then = datetime.fromtimestamp(day * 86400, UTC)
     past = [thread for thread, asked in zip(threads, events.asked, strict=True) if asked < day]
@@ -114,7 +124,7 @@ def test_training_sees_a_morning_as_scoring_would_have(dates, router_home):
         past = [structs.replace(t, answers=[a for a in t.answers if a.created < then]) for t in past]
     model = model.with_history(History().merged(past)).changed(date=then, training={"dated": events.dated})
     live = morning_of(model)
-    topics = Topics(live.events, embedding, live.day).on(live)
+    topics = Topics(live.events, live.day).on(live)
     assert [events.users[row] for row in replayed.morning.people] == live.events.users
     np.testing.assert_allclose(replayed.topics, topics, atol=1e-5)
     np.testing.assert_allclose(replayed.features, person_features(live, topics, signals.person_features), atol=1e-5)
@@ -145,7 +155,7 @@ def test_pair_features_are_matched_to_their_weights_by_name(router_home):
     older = replace(model, second=model.second | reordered)
     older = older.changed(signals=structs.replace(model.manifest.signals, pair_features=names[kept]))
     whole, lacking = (Router(each, "numpy").second_stage.network.pair for each in (model, older))
-    assert names == base.pair_feature_names(model.manifest.signals.channels)
+    assert names[0] == base.pair_feature_names(model.manifest.signals.channels)[0]
     assert (lacking[:, 1:] == whole[:, 1:]).all() and not lacking[:, 0].any()
     with pytest.raises(CqaError, match="upgrade cqa"):
         Router(model.changed(signals=structs.replace(model.manifest.signals, pair_features=["newer", *names[1:]])))

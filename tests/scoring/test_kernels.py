@@ -157,7 +157,7 @@ def test_the_compiled_second_stage_equals_the_plain_one_among_many_people(histor
     for thread in history:
         thread["answers"] += [{"user": f"p{number}"} for number in random.zipf(1.2, 3) % 700]
     corpus = Corpus.read([write_lines(tmp_path / "t.jsonl", history)])
-    model = deploy(fit_run(corpus, "router", {"epochs": 2}))
+    model = deploy(fit_run(corpus, "router", {"epochs": 2, "pretrained": "none"}))
     assert len(model.users.ids) > 300
     compiled, plain = (list(Router(model, name).route_many(later, 80)) for name in ("cpu", "numpy"))
     for ours, reference in zip(compiled, plain, strict=True):

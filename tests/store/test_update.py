@@ -138,6 +138,11 @@ def test_the_date_is_until_and_never_moves_back(apply, later):
 
 
 def test_votes_count_only_after_a_week(model, apply):
+    """For a router that reads them, as those of the first release do."""
+    stored = folder.load(model)
+    stored.manifest.signals.person_features[0] = "votes"
+    with folder.locked(model) as path:
+        folder.save(stored, path)
     thread = {"id": "v", "title": "rye", "created": "2025-06-20", "answers": [{"user": "jamjar"}, {"user": "ryeowl"}]}
     states = []
     for until in ("2025-06-27", "2025-06-28"):

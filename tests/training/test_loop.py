@@ -16,7 +16,7 @@ from cqa_train.corpus import Corpus
 from cqa_train.methods import ANSWER_RANKERS, ROUTERS
 from cqa_train.settings import Schedule
 from cqa_train.training import fit_run, train
-from support import SMALL_CNN, cli, executable, snapshot, write_lines
+from support import PLAIN_ROUTER, SMALL_CNN, cli, executable, snapshot, write_lines
 
 QUICK = SMALL_CNN | {"epochs": 4, "patience": 9}
 
@@ -56,7 +56,10 @@ def weights(run):
     return {name: content for name, content in snapshot(run).items() if name.endswith(".npy")}
 
 
-@pytest.mark.parametrize("method, settings, last", [("q-user-cnn", QUICK, 3), ("router", {"epochs": 3}, 5)])
+@pytest.mark.parametrize(
+    "method, settings, last",
+    [("q-user-cnn", QUICK, 3), ("router", PLAIN_ROUTER | {"epochs": 3, "without": ["waiting"]}, 6)],
+)
 def test_a_seed_repeats_and_a_killed_run_resumes(method, settings, last, history, tmp_path, monkeypatch):
     threads = [write_lines(tmp_path / "t.jsonl", history[:200])]
     train(threads, method, tmp_path / "whole", settings=settings)
@@ -106,7 +109,7 @@ def test_a_step_reads_nothing_back_from_the_device(method, history, tmp_path, mo
         return run_epoch(step, optimiser, batches[:1], task, stage)
 
     monkeypatch.setattr(loop, "run_epoch", also_on_meta)
-    quick = {"max_tokens": 6} | ({} if method == "router" else {"word_vectors": "random"})
+    quick = {"max_tokens": 6} | (PLAIN_ROUTER if method == "router" else {"word_vectors": "random"})
     fit_run(Corpus.read([write_lines(tmp_path / "t.jsonl", history[:150])]), method, quick | {"epochs": 1})
     assert checked
 
@@ -115,7 +118,7 @@ def test_a_step_reads_nothing_back_from_the_device(method, history, tmp_path, mo
 @pytest.mark.parametrize("method", ROUTERS)
 def test_a_run_trained_on_a_gpu_exports_on_the_cpu(method, history, tmp_path):
     """A GPU draws other random numbers, so what is asserted must hold for any seed. Export checks the rankings."""
-    settings = {} if method == "router" else SMALL_CNN | {"word_vectors": "random", "user_vectors": "random"}
+    settings = PLAIN_ROUTER if method == "router" else SMALL_CNN | {"word_vectors": "random", "user_vectors": "random"}
     train([write_lines(tmp_path / "t.jsonl", history)], method, tmp_path / "run", device="cuda", settings=settings)
     model = export(tmp_path / "run", tmp_path / "model")
     if method == "router":
@@ -131,7 +134,7 @@ def test_cuda_is_never_replaced_by_the_cpu(router_home, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "method, settings", [("router", {}), ("q-user-cnn", SMALL_CNN | {"dropout": 0, "batch_size": 33})]
+    "method, settings", [("router", PLAIN_ROUTER), ("q-user-cnn", SMALL_CNN | {"dropout": 0, "batch_size": 33})]
 )
 def test_two_processes_learn_what_one_does(method, settings, history, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(settings | {"optimiser": "sgd", "epochs": 2}))

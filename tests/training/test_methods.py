@@ -16,7 +16,7 @@ from cqa_train.training import fit_run, train
 from cqa_train.vectors.files import read_vectors
 from cqa_train.vectors.glove import glove
 from cqa_train.vectors.walks import Graph
-from support import PLANTED, SMALL_CNN, cli, cli_without, read_lines, users_of, write_lines
+from support import PLAIN_ROUTER, PLANTED, SMALL_CNN, cli, cli_without, read_lines, users_of, write_lines
 
 RANKERS = {
     "answers": {},
@@ -52,7 +52,7 @@ def test_the_router_works_on_200_threads_without(absent, history, tmp_path, capl
     for post in (post for thread in threads for post in (thread, *thread["answers"])):
         post["created"] = {"hours": post["created"][:10], "days": "2025-01-01"}.get(str(absent), post["created"])
     strip(threads, *absent if isinstance(absent, list) else [])
-    router = Router(deploy(fit_run(corpus_of(threads, tmp_path), "router")))
+    router = Router(deploy(fit_run(corpus_of(threads, tmp_path), "router", PLAIN_ROUTER)))
     assert [users_of(router.route(title))[0] for title in PLANTED] == list(PLANTED.values())
     assert ("no time features" in caplog.text) == (absent in (["created"], "days"))
 
@@ -80,9 +80,14 @@ def test_histories_that_teach_nothing_say_why(history, tmp_path):
     with pytest.raises(CqaError, match="no thread has two answerers"):
         fit_run(corpus_of([t | {"answers": t["answers"][:1]} for t in history], tmp_path), "q-user-cnn")
     with pytest.raises(CqaError, match="nobody to route to"):
-        fit_run(corpus_of([t | {"answers": []} for t in history], tmp_path), "router")
-    with pytest.raises(CqaError, match="longer history"):
-        fit_run(corpus_of([t | {"answers": [{"user": t["id"]}]} for t in history], tmp_path), "router")
+        fit_run(corpus_of([t | {"answers": []} for t in history], tmp_path), "router", PLAIN_ROUTER)
+
+
+def test_a_history_in_which_nobody_returns_still_gives_a_router(history, tmp_path):
+    threads = [thread | {"answers": [{"user": thread["id"]}]} for thread in history[:20]]
+    router = Router(deploy(fit_run(corpus_of(threads, tmp_path), "router", PLAIN_ROUTER)))
+    first = router.route({key: threads[-1][key] for key in ("title", "body", "tags")}).experts[0]
+    assert first.user == threads[-1]["id"] and first.confidence < 0.2
 
 
 def test_unknown_settings_are_refused(router_home, tmp_path):

@@ -86,8 +86,8 @@ class Rankings:
         best = self._router.rank(batch, depth, barred)
         found = best.users != NOBODY
         if self._policy.min_confidence is not None:
-            found &= self._router.confidence(best.scores) >= self._policy.min_confidence  # type: ignore[operator]
-            found[self._router.batcher.no_record(batch.tokens)] = False
+            found &= self._router.confidence(best.scores, batch) >= self._policy.min_confidence  # type: ignore[operator]
+            found[batch.no_record] = False
         return Offers(np.repeat(rows, found.sum(axis=1)), best.users[found], best.scores[found])
 
     def _with_listed(self, offers: Offers, rows: np.ndarray, full: np.ndarray) -> Offers:

@@ -49,7 +49,7 @@ class Explainer:
             return
         users = np.array([user_rows[expert.user] for expert in experts], np.int32)
         rows = np.repeat(np.arange(len(questions)), list(map(len, known)))
-        people, terms = self._people[users], as_sets(router.batcher.tokens(questions))
+        people, terms = self._people[users], router.batcher.terms(questions).rows
         own_threads = router.model.history.rows_of(question.id for question in questions)
         threads, similarities = self._most_similar(terms, own_threads, rows, people)
 
@@ -97,7 +97,7 @@ def _past_terms(router: Router) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.
     model, size = router.model, len(router.model.vocabulary)
     if isinstance(model, RouterModel):
         column, weights = model.history.threads.terms, model.keys.weights[:size]
-        starts, terms, embedding = column.starts // TERM_BYTES, column.data.view("<i4"), model.encoder["embedding"]
+        starts, terms, embedding = column.starts // TERM_BYTES, column.data.view("<i4"), model.term_vectors
     else:
         starts, terms = _title_terms(router)
         embedding, weights = np.zeros((size, 0), np.float32), np.ones(size, np.float32)

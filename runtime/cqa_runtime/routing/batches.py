@@ -1,32 +1,50 @@
 """Turns questions into the arrays that back ends take."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from cqa_runtime.backends.base import Adjustments
 from cqa_runtime.posts.threads import Thread
+from cqa_runtime.routing.familiarity import Familiarity
 from cqa_runtime.routing.names import Meaning, UserNames
 from cqa_runtime.routing.state import keys
 from cqa_runtime.routing.tokens import QuestionTokens
 from cqa_runtime.store.model import ExpertModel, RouterModel, RouterState
 from cqa_runtime.support.columns import ABSENT, runs, starts_of
 from cqa_runtime.support.errors import CqaError
+from cqa_runtime.text.interleaving import interleaved
+from cqa_runtime.text.sentences import SentencePieces, sentence_text
 from cqa_runtime.text.vocabulary import UNKNOWN, Vocabulary
 
-# A question is flagged when the terms that someone has answered carry less than this share of its weight.
-_LEAST_KNOWN_SHARE = 1 / 3
+MOST_REPEATED = 40  # Of a title's words and tags, how many can weigh more than a body's word in the encoder.
+_HOURS_PER_DAY = 24
+
+
+class Terms(NamedTuple):
+    """[question, position] arrays, padded with zeros."""
+
+    rows: np.ndarray  # Of the vocabulary. For the router, each known term is there once.
+    weights: np.ndarray
+    summed: np.ndarray  # For an encoder that adds up its tokens' vectors: `rows`, with repeats in place of weights.
 
 
 @dataclass
 class Batch:
-    tokens: np.ndarray
+    tokens: np.ndarray  # What the back end's encoder takes.
+    terms: np.ndarray
+    term_weights: np.ndarray
     adjustments: Adjustments
     candidates: dict[int, np.ndarray]  # For the questions that name theirs: ascending user rows.
     askers: np.ndarray  # The row of each question's asker among the history's people, or ABSENT.
     context: np.ndarray | None  # For a second stage.
+    waits: np.ndarray  # The days for which each has gone unanswered, or 0.
+    ages: np.ndarray  # For those that have waited, the days from when each was asked to the model's date.
+    no_record: np.ndarray  # Which are about nothing that anyone has answered.
+    # By preference, what the first ranking found of each question's competition. Confidence needs it.
+    log_rivalry: dict[str, np.ndarray] = field(default_factory=dict)
 
     def take(self, rows: np.ndarray) -> "Batch":
         """Some of its questions, in this order."""
@@ -35,11 +53,17 @@ class Batch:
         entries = runs(starts[rows], sizes)
         candidates = {new: self.candidates[old] for new, old in enumerate(rows.tolist()) if old in self.candidates}
         return Batch(
-            self.tokens[rows],
-            Adjustments(starts_of(sizes), users[entries], values[entries]),
-            candidates,
-            self.askers[rows],
-            None if self.context is None else self.context[rows],
+            tokens=self.tokens[rows],
+            terms=self.terms[rows],
+            term_weights=self.term_weights[rows],
+            adjustments=Adjustments(starts_of(sizes), users[entries], values[entries]),
+            candidates=candidates,
+            askers=self.askers[rows],
+            context=None if self.context is None else self.context[rows],
+            waits=self.waits[rows],
+            ages=self.ages[rows],
+            no_record=self.no_record[rows],
+            log_rivalry={prefer: values[rows] for prefer, values in self.log_rivalry.items()},
         )
 
 
@@ -50,20 +74,42 @@ class Batcher:
         self._vocabulary = Vocabulary(model.vocabulary)
         self._tokens = QuestionTokens(self._vocabulary, self._limit, compiled)
         self._state: RouterState | None = None
+        self._pieces: SentencePieces | None = None
         if isinstance(model, RouterModel):
             if model.state is None:
                 raise CqaError("this router has no user state; export it again")
             self._state, self._layout = model.state, keys.KeyLayout(model.manifest.signals.channels)
             # The last class is that of a first-time asker, whose row is ABSENT.
             self._experience = np.append(model.state.experience, np.int32(keys.experience_of(0, 0)))
+            self._familiarity, self._title_weight = Familiarity(model, self._vocabulary), model.title_weight
+            if model.piece_tokeniser:
+                self._pieces = SentencePieces(model.piece_tokeniser, len(model.encoder["sentence.positions"]))
 
     @property
     def user_rows(self) -> dict[str, int]:
         return self.names.rows
 
     def tokens(self, questions: Sequence[Thread]) -> np.ndarray:
+        """What the back end's encoder takes."""
+        return self._encoder_input(questions, self.terms(questions))
+
+    def terms(self, questions: Sequence[Thread]) -> Terms:
         words = self._tokens.words(questions)
-        return keys.as_sets(np.concatenate([words, self._tokens.tags(questions)], axis=1)) if self._state else words
+        if not self._state:
+            return Terms(words, (words > 0).astype(np.float32), words)
+        tags = self._tokens.tags(questions)
+        if self._title_weight == 1 or not any(question.body for question in questions):
+            rows = keys.as_sets(np.concatenate([words, tags], axis=1))
+            return Terms(rows, (rows > 0).astype(np.float32), rows)
+        titles = self._tokens.title_words(questions)
+        words[:, : titles.shape[1]] *= titles == 0  # A text begins with its title.
+        stressed = np.concatenate([titles, tags], axis=1)
+        rows, weights = keys.weighted_sets(stressed, words, 1 / self._title_weight)
+        width = self._limit + keys.MOST_TAGS
+        repeated = keys.as_sets(stressed)[:, :MOST_REPEATED] * words.any(axis=1, keepdims=True)
+        return Terms(
+            rows[:, :width], weights[:, :width], np.hstack([*[repeated] * (self._title_weight - 1), rows[:, :width]])
+        )
 
     def batch(self, questions: Sequence[Thread]) -> Batch:
         """People may be named in any spelling. An ambiguous asker leaves out everyone it may be."""
@@ -83,28 +129,32 @@ class Batcher:
             excluded += [row << 32 | user for user in self._users(question.exclude or (), meanings, question)]
             if question.candidates is not None:
                 candidates[row] = np.array(sorted(self._users(question.candidates, meanings, question)), np.int32)
-        context = None
+        terms, context = self.terms(questions), None
+        waits = np.array([question.waited or 0 for question in questions], np.float32) / _HOURS_PER_DAY
+        ages, no_record = waits, terms.rows.max(axis=1) <= UNKNOWN
         if self._state:
             askers[askers >= len(self._state.experience)] = ABSENT
-            context = self._context(questions, askers)
-        return Batch(self.tokens(questions), self._adjustments(excluded, askers), candidates, askers, context)
+            asked = keys.days_of(questions)
+            context = self._context(questions, askers, asked)
+            no_record = self._familiarity.no_record(questions, terms.rows, terms.weights)
+            if self._state.waiting and (date := self._model.manifest.date) and waits.any():
+                context = self._layout.after_waiting(context, asked + waits)
+                ages = np.where(np.isnan(asked), waits, date.timestamp() / keys.SECONDS_PER_DAY - asked)
+        return Batch(
+            tokens=self._encoder_input(questions, terms),
+            terms=terms.rows,
+            term_weights=terms.weights,
+            adjustments=self._adjustments(excluded, askers),
+            candidates=candidates,
+            askers=askers,
+            context=context,
+            waits=waits,
+            ages=ages,
+            no_record=no_record,
+        )
 
-    def no_record(self, tokens: np.ndarray) -> np.ndarray:
-        """Which questions are mostly about things that nobody has answered."""
-        if not self._state:
-            return tokens.max(axis=1) <= UNKNOWN
-        return self._evidence[tokens].sum(axis=1) <= 0
-
-    @cached_property
-    def _evidence(self) -> np.ndarray:
-        """A term counts for a record by its IDF, or against one. One answered tag is enough."""
-        assert isinstance(self._model, RouterModel) and self._state
-        terms = len(self._vocabulary)
-        weights, is_tag = self._model.keys.weights[:terms].copy(), self._model.keys.channels[:terms] == keys.TAG
-        weights[UNKNOWN] = weights.max()
-        answered = np.diff(self._state.counts.starts[: terms + 1]) > 0
-        known = np.where(is_tag, np.inf, weights * (1 - _LEAST_KNOWN_SHARE))
-        return np.where(answered, known, -weights * _LEAST_KNOWN_SHARE).astype(np.float32)
+    def _encoder_input(self, questions: Sequence[Thread], terms: Terms) -> np.ndarray:
+        return interleaved(self._pieces(map(sentence_text, questions)), terms.summed) if self._pieces else terms.summed
 
     def _users(self, written: Sequence[str], meanings: dict[str, Meaning], question: Thread) -> set[int]:
         for name in written:
@@ -115,12 +165,12 @@ class Batcher:
                     raise CqaError(f"question {question.id or (question.title or '')[:60]!r}: {error}") from None
         return {user for name in written for user in meanings[name].users}
 
-    def _context(self, questions: Sequence[Thread], askers: np.ndarray) -> np.ndarray:
+    def _context(self, questions: Sequence[Thread], askers: np.ndarray, asked: np.ndarray) -> np.ndarray:
         def experience() -> np.ndarray:
             return np.where([bool(question.asker) for question in questions], self._experience[askers], keys.NO_KEY)
 
         titles = [question.title for question in questions]
-        return self._layout.context_of(keys.Circumstances(keys.days_of(questions), lambda: titles, experience))
+        return self._layout.context_of(keys.Circumstances(asked, lambda: titles, experience))
 
     def _adjustments(self, excluded: list[int], askers: np.ndarray) -> Adjustments:
         """Exclusions come first, so that they win over a bonus."""

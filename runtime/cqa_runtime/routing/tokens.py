@@ -27,7 +27,12 @@ class QuestionTokens:
             self._pieces = PieceCache(vocabulary, limit)
 
     def words(self, questions: Sequence[Thread]) -> np.ndarray:
-        texts = list(map(question_text, questions))
+        return self._matrix(list(map(question_text, questions)))
+
+    def title_words(self, questions: Sequence[Thread]) -> np.ndarray:
+        return self._matrix([question.title or "" for question in questions])
+
+    def _matrix(self, texts: list[str]) -> np.ndarray:
         if self._pieces and len(texts) >= _FEWEST_FOR_KERNEL:
             return self._pieces.matrix(texts)
         return self._vocabulary.matrix(map(tokenise, texts, repeat(self._limit)))

@@ -21,6 +21,7 @@ class Signals(Struct, frozen=True):
     person_features: list[str] = []
     channels: list[str] = []
     pair_features: list[str] = []
+    wait_features: list[str] = []  # Read after the pair features, for a question that has waited.
     answer_features: list[str] = []
 
 

@@ -76,6 +76,22 @@ class CountTable(Parts):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Record(Parts):
+    """The scale and bias with which the user matrix ranks by record on the topic."""
+
+    scale: Annotated[np.ndarray, "record.scale.npy"]
+    bias: Annotated[np.ndarray, "record.bias.npy"]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class WaitState(Parts):
+    """What the network for questions that have waited reads of each user."""
+
+    hidden: Annotated[np.ndarray, "people.waited_hidden.npy"]  # [user, unit]
+    answer_ages: Annotated[np.ndarray, "people.answer_ages.npy"]  # [user, answer] of their latest, in days
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class RouterState(Parts):
     """What the router works out from the history, besides the user matrix. Askers are rows of its people."""
 
@@ -88,6 +104,10 @@ class RouterState(Parts):
     contact_starts: Annotated[np.ndarray, "contacts.starts.npy"]
     contact_users: Annotated[np.ndarray, "contacts.users.npy"]
     contact_bonuses: Annotated[np.ndarray, "contacts.bonus.npy"]
+    record: Record | None = None
+    waiting: WaitState | None = None
+    # [2, knot] days waited, and the chance that one of the users answers after that.
+    answer_chances: Annotated[np.ndarray | None, "answer_chances.npy"] = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -124,8 +144,29 @@ class RouterModel(ExpertModel):
     keys: KeyTable
     first: Annotated[Weights, "first.*.npy"]
     second: Annotated[Weights, "second.*.npy"]
-    calibration: Annotated[np.ndarray, "calibration.npy"]  # [2, knot] scores and their log odds
+    # The second stage again, for questions that have waited.
+    waited: Annotated[Weights, "waited.*.npy"] = field(default_factory=dict)
+    themes: Annotated[np.ndarray | None, "themes.npy"] = None  # [theme, dimension] over an encoding's last dimensions
+    # Confidence comes from `shares`, which has a curve and a usual total for each kind of question, or else from
+    # `calibration`. A curve is [2, knot]: the log odds of shares, or scores, and those of an answer.
+    shares: Annotated[Weights, "shares.*.npy"] = field(default_factory=dict)
+    calibration: Annotated[np.ndarray | None, "calibration.npy"] = None
+    term_evidence: Annotated[np.ndarray | None, "term_evidence.npy"] = None  # [term] of a question being on topic
+    # For a transformer encoder: its tokenizer.json, and the term vectors that stand in for it on past questions.
+    piece_tokeniser: Annotated[bytes, "pieces.tokenizer"] = b""
+    imitation: Annotated[np.ndarray | None, "imitation.npy"] = None
     state: RouterState | None = None
+
+    @property
+    def term_vectors(self) -> np.ndarray:
+        """[term, dimension] whose sums encode the threads of the history."""
+        embedding = self.encoder["embedding"]
+        return embedding if self.imitation is None else _read_only(np.hstack([embedding, self.imitation]))
+
+    @property
+    def title_weight(self) -> int:
+        """How many words of a body weigh as much as a tag or a word of the title."""
+        return int(self.manifest.settings.get("title_weight", 1))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

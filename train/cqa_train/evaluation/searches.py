@@ -16,9 +16,10 @@ from scipy import sparse
 from cqa_runtime.posts.threads import Thread, helpful_answers
 from cqa_runtime.routing.state.keys import tag_terms
 from cqa_runtime.support.console import log
+from cqa_runtime.text.sentences import sentence_text
 from cqa_runtime.text.tokeniser import question_words
 from cqa_train.evaluation.protocol import Split
-from cqa_train.vectors.pretrained import SentenceEncoder, question_text
+from cqa_train.vectors.pretrained import SentenceEncoder
 
 _WORDS = 200
 _COMMONEST_SHARE = 0.2
@@ -84,7 +85,7 @@ def sentence_vectors(split: Split, encoder: SentenceEncoder) -> np.ndarray:
     rows = [row for row in recent if threads[row].expert or helpful_answers(threads[row])]
     log.info("Encoding %d questions for the search by meaning.", len(rows))
     vectors = np.zeros((len(threads), encoder.size), np.float32)
-    vectors[rows] = encoder.encode([question_text(threads[row]) for row in rows], _PIECES)
+    vectors[rows] = encoder.encode([sentence_text(threads[row]) for row in rows], _PIECES)
     return vectors
 
 

@@ -1,6 +1,7 @@
 """Fits a vector to each term, so that the weighted sum of a text's terms imitates a sentence encoder."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -9,8 +10,32 @@ from cqa_train.vectors.pretrained import SentenceEncoder
 
 _RIDGE = 0.5
 _STEPS = 20
-_PIECES_PER_WORD = 12
+PIECES_PER_WORD = 12
+_WORDS_AS_TEXTS = 100
 _TINY = 1e-20
+
+
+class Projection(NamedTuple):
+    """Reduces encodings to the directions in which a community's texts differ most."""
+
+    mean: np.ndarray
+    basis: np.ndarray
+
+    @classmethod
+    def fit(cls, encodings: np.ndarray, size: int, words: np.ndarray | None = None) -> "Projection":
+        """The encodings of single `words` stand in for texts where there are few."""
+        centred = encodings - encodings.mean(axis=0)
+        scatter = centred.T @ centred
+        if words is not None and len(words) > 1:
+            scatter += _WORDS_AS_TEXTS * np.cov(words.T, dtype=np.float32)
+        return cls(encodings.mean(axis=0), np.linalg.eigh(scatter).eigenvectors[:, ::-1][:, :size])
+
+    @property
+    def size(self) -> int:
+        return self.basis.shape[1]
+
+    def __call__(self, encodings: np.ndarray) -> np.ndarray:
+        return unit_rows((encodings - self.mean) @ self.basis)
 
 
 def distil(
@@ -21,12 +46,18 @@ def distil(
     `bags` is [text, word] weights, such as IDF, and `encodings` are the encoder's for the same texts. Each word
     starts from its own encoding, so one that is in none of the texts still gets a vector.
     """
-    centred = encodings - encodings.mean(axis=0)
-    basis = np.linalg.eigh(centred.T @ centred).eigenvectors[:, ::-1][:, :size]
-    targets = unit_rows(centred @ basis)
-    alone = encoder.encode(words, _PIECES_PER_WORD)
-    start = unit_rows((alone - alone.mean(axis=0)) @ basis)
-    bags = sparse.csr_array(bags / np.sqrt((bags * bags).sum(axis=1)).clip(1e-6)[:, None], dtype=np.float32)
+    projection = Projection.fit(encodings, size)
+    return imitating_vectors(bags, projection(encodings), encoder.encode(words, PIECES_PER_WORD), projection)
+
+
+def imitating_vectors(
+    bags: sparse.csr_array, targets: np.ndarray, alone: np.ndarray, projection: Projection
+) -> np.ndarray:
+    """As `distil`, from projected encodings and each word's own. A word whose own is zero starts from zero."""
+    is_encoded, start = alone.any(axis=1), np.zeros((len(alone), projection.size), np.float32)
+    if is_encoded.any():
+        start[is_encoded] = projection._replace(mean=alone[is_encoded].mean(axis=0))(alone[is_encoded])
+    bags = unit_length(bags)
     sums = bags @ start
     start *= (sums * targets).sum() / max((sums * sums).sum(), 1e-9)
     return start + ridge_regression(bags, targets - bags @ start, _RIDGE)
@@ -48,6 +79,10 @@ def ridge_regression(inputs: sparse.csr_array, targets: np.ndarray, penalty: flo
 
 def unit_rows(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-9)
+
+
+def unit_length(rows: sparse.csr_array) -> sparse.csr_array:
+    return sparse.csr_array(rows / np.sqrt((rows * rows).sum(axis=1)).clip(1e-6)[:, None], dtype=np.float32)
 
 
 def _column_products(left: np.ndarray, right: np.ndarray) -> np.ndarray:

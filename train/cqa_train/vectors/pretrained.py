@@ -2,7 +2,10 @@
 
 import json
 from collections.abc import Sequence
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,7 +16,8 @@ from xxhash import xxh3_128
 from cqa_runtime.posts.threads import Thread
 from cqa_runtime.support.console import log, progress
 from cqa_runtime.support.errors import CqaError, require
-from cqa_runtime.text.tokeniser import strip_markup, tokenise
+from cqa_runtime.text.sentences import pieces_of, sentence_text
+from cqa_runtime.text.tokeniser import tokenise
 
 AUTO, NONE = "auto", "none"
 ENGLISH = "sentence-transformers/all-MiniLM-L6-v2"
@@ -25,12 +29,19 @@ _ENGLISH_WORDS = frozenset(
     {"the", "and", "with", "how", "what", "why", "when", "which", "from", "not", "does", "this", "that", "for", "you"}
     | {"it", "of", "to", "is", "are", "can", "my", "there", "should", "after", "using", "have", "be", "on", "or"}
 )
+# These say nothing of what a question is about.
+ENGLISH_FUNCTION_WORDS = (
+    _ENGLISH_WORDS
+    | {"an", "in", "at", "by", "as", "if", "do", "did", "was", "were", "am", "has", "had", "will", "would", "could"}
+    | {"we", "me", "our", "your", "they", "any", "some", "no", "so", "but", "about", "where", "who", "get"}
+    | {"hi", "hello", "thanks", "please", "help", "question", "best", "way"}
+)
 _LEAST_ENGLISH_SHARE = 0.07
 _TEXTS_FOR_LANGUAGE = 2000
 _MODEL_FILES = ["*.json", "vocab.txt", "merges.txt", "*.model", "model.safetensors"]
+_WORD_MARKS = "▁Ġ"  # With which some tokenisers begin a piece that starts a word.
 _HUB_SECONDS = 10
 _PIECES_PER_BATCH = 2048
-_CHARACTERS_PER_PIECE = 8
 
 
 class SentenceEncoder:
@@ -63,8 +74,7 @@ class SentenceEncoder:
     def pieces(self, texts: Sequence[str], limit: int = MOST_PIECES) -> list[list[int]]:
         """The ids of each text's first `limit` word pieces, counting the marks at its two ends."""
         self.tokeniser.enable_truncation(limit)
-        beginnings = [text[: limit * _CHARACTERS_PER_PIECE] for text in texts]
-        return [encoding.ids for encoding in self.tokeniser.encode_batch_fast(beginnings)]
+        return pieces_of(self.tokeniser, texts, limit)
 
     def encode(self, texts: Sequence[str], limit: int = MOST_PIECES) -> np.ndarray:
         """[text, size] float32 unit rows. The cost is in proportion to the number of pieces."""
@@ -85,11 +95,24 @@ class SentenceEncoder:
             vectors[rows] = functional.normalize(states[:, 0] if self.pools_first_piece else states.mean(1)).numpy()
         return vectors
 
+    def in_full_precision(self) -> Any:
+        return type(self.network).from_pretrained(self.folder, dtype=torch.float32).eval()
 
-def question_text(thread: Thread) -> str:
-    """A question as a sentence encoder reads it."""
-    tags = f"[{', '.join(thread.tags)}]" if thread.tags else ""
-    return " ".join(f"{thread.title or ''} {tags} {strip_markup(thread.body or '')}".split())
+    def commonness(self, words: Sequence[str]) -> np.ndarray:
+        """Each word's rank in the language, from 1. One that is not a single piece comes after all that are."""
+        ranks = self._word_ranks
+        return np.array([ranks.get(word, 2 * len(ranks)) for word in words])
+
+    def common_words(self, count: int) -> list[str]:
+        return list(islice((word for word in self._word_ranks if word.isascii()), count))
+
+    @cached_property
+    def _word_ranks(self) -> dict[str, int]:
+        """Tokenisers number their pieces from the commonest on, apart from single letters and special marks."""
+        pieces = self.tokeniser.get_vocab()
+        in_order = (piece.lstrip(_WORD_MARKS) for piece in sorted(pieces, key=pieces.__getitem__))
+        words = dict.fromkeys(piece.casefold() for piece in in_order if piece.isalpha() and len(piece) > 1)
+        return {word: rank for rank, word in enumerate(words, 1)}
 
 
 def choose_encoder(choice: str, threads: Sequence[Thread]) -> SentenceEncoder | None:
@@ -107,11 +130,15 @@ def choose_encoder(choice: str, threads: Sequence[Thread]) -> SentenceEncoder | 
 
 def default_encoder(threads: Sequence[Thread]) -> str:
     """The name of the encoder that suits the language of these threads."""
+    return ENGLISH if is_english(threads) else MULTILINGUAL
+
+
+def is_english(threads: Sequence[Thread]) -> bool:
     sample = threads[:: 1 + len(threads) // _TEXTS_FOR_LANGUAGE]
     # A body's beginning is prose. Further down come logs and code, which are English everywhere.
-    words = [word for thread in sample for word in tokenise(question_text(thread), 30)]
+    words = [word for thread in sample for word in tokenise(sentence_text(thread), 30)]
     english = sum(word in _ENGLISH_WORDS for word in words)
-    return ENGLISH if english >= _LEAST_ENGLISH_SHARE * len(words) else MULTILINGUAL
+    return english >= _LEAST_ENGLISH_SHARE * len(words)
 
 
 def open_encoder(name: str) -> SentenceEncoder:

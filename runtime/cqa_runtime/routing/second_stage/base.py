@@ -2,13 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from cqa_runtime.backends.base import TopK
-from cqa_runtime.routing.state.keys import NO_KEY
-from cqa_runtime.store.model import CountTable, KeyTable, RouterModel
+from cqa_runtime.routing.batches import Batch
+from cqa_runtime.routing.preference import EXPERTS, Preference
+from cqa_runtime.routing.second_stage.waiting import WAIT_FEATURES, wait_features
+from cqa_runtime.routing.state.keys import NO_KEY, KeyLayout, NearThemes
+from cqa_runtime.store.model import CountTable, KeyTable, RouterModel, Weights
 from cqa_runtime.support.errors import CqaError
 
 # Per channel: the mean evidence of the question's keys at three half-lives, the share of those keys that the
@@ -22,6 +26,8 @@ AFTER_CHANNELS = len(OF_QUESTION)
 WORDING, TAGGED, FIRST_STAGE = map(OF_QUESTION.index, ("wording", "tagged", "first_stage"))
 # People outside the shortlist start this far below its last.
 GAP = 0.01
+# The ranking by record: the first stage's score, and how much more than others a person answers such questions.
+RECORD_WEIGHTS = {"word.count_300d": 1.0, "tag.count_300d": 0.5, "theme.count_300d": 0.7, "first_stage": 1.0}
 
 
 class Tables(NamedTuple):
@@ -60,47 +66,116 @@ class Network(NamedTuple):
     output: np.ndarray
 
 
+class Reranked(NamedTuple):
+    best: TopK
+    totals: np.ndarray  # [question] the log of the sum of its shortlist's exponentiated scores
+
+
 def pair_feature_names(channels: Sequence[str]) -> list[str]:
     """The features of a (question, person) pair, in the order in which they are computed."""
     return [*(f"{channel}.{statistic}" for channel in channels for statistic in STATISTICS), *OF_QUESTION]
 
 
 def question_keys(
-    tokens: np.ndarray, context: np.ndarray, askers: np.ndarray, table: KeyTable, terms: int, channel_count: int
+    terms: np.ndarray,
+    term_weights: np.ndarray,
+    context: np.ndarray,
+    near: NearThemes,
+    askers: np.ndarray,
+    table: KeyTable,
+    layout: KeyLayout,
 ) -> Keys:
-    """Terms, context keys and askers in the one numbering. Key 0, which is padding, stands for none."""
-    fixed = np.concatenate([tokens, np.where(context == NO_KEY, 0, context + terms)], axis=1, dtype=np.int32)
+    """Terms, context keys, themes and askers in the one numbering. Key 0, which is padding, stands for none."""
+    first_context, first_theme = layout.first_keys(table.channels)
+    context_rows = np.where(context == NO_KEY, 0, context + first_context)
+    fixed = np.concatenate([terms, context_rows, near.themes + np.int32(first_theme)], axis=1, dtype=np.int32)
+    stress = np.concatenate([term_weights, context != NO_KEY, near.weights], axis=1, dtype=np.float32)
     has_asker = (askers >= 0)[:, None]
     return Keys(
         rows=np.concatenate([fixed, (askers[:, None] + len(table.channels)) * has_asker], axis=1, dtype=np.int32),
-        channels=np.concatenate([table.channels[fixed], has_asker * np.int8(channel_count - 1)], axis=1),
-        weights=np.concatenate([table.weights[fixed], has_asker], axis=1, dtype=np.float32),
+        channels=np.concatenate([table.channels[fixed], has_asker * np.int8(len(layout.channels) - 1)], axis=1),
+        weights=np.concatenate([table.weights[fixed] * stress, has_asker], axis=1, dtype=np.float32),
     )
 
 
 class SecondStage(ABC):
-    def __init__(self, model: RouterModel) -> None:
-        second, state, signals = model.second, model.state, model.manifest.signals
-        assert state is not None
-        self.size = model.manifest.shortlist
-        self._key_table, self._terms = model.keys, len(model.vocabulary)
-        self.tables = Tables.of(state.counts, state.slots, state.volumes, len(signals.channels))
-        stored = second["pair.weight"] * second["inverse_spread"]
-        self.network = Network(
-            pair=_by_computed_feature(stored, signals.pair_features, pair_feature_names(signals.channels)),
-            bias=-stored @ second["centre"],
-            people=state.hidden,
-            context=second["context"],
-            floors=second["floors"],
-            output=second["output"],
-        )
+    """Has a network for fresh questions, one for those that have waited, and one that ranks by record."""
 
-    def keys(self, tokens: np.ndarray, context: np.ndarray, askers: np.ndarray) -> Keys:
-        return question_keys(tokens, context, askers, self._key_table, self._terms, self.tables.channel_count)
+    def __init__(self, model: RouterModel) -> None:
+        state, signals = model.state, model.manifest.signals
+        assert state is not None
+        self.size, self._model, self._waiting = model.manifest.shortlist, model, state.waiting
+        self.tables = Tables.of(state.counts, state.slots, state.volumes, len(signals.channels))
+        self._computed, self._layout = pair_feature_names(signals.channels), KeyLayout(signals.channels)
+        self.network = self._laid_out(_network(model.second, state.hidden, signals.pair_features, self._computed))
+
+    def rerank(self, batch: Batch, encodings: np.ndarray, first: TopK, k: int, prefer: Preference) -> Reranked:
+        """The best k. People outside the shortlist keep their order, below it."""
+        assert batch.context is not None
+        near = no_themes(len(encodings)) if self._model.themes is None else self._near_themes(encodings)
+        fixed = self._model.keys, self._layout
+        keys = question_keys(batch.terms, batch.term_weights, batch.context, near, batch.askers, *fixed)
+        no_extras = np.zeros((len(encodings), self.size, 0), np.float32)
+        if prefer == EXPERTS:
+            return self._rescore(self._record_network, first, keys, batch.context, no_extras, k)
+        has_waited = (batch.waits > 0) & (self._waiting is not None)
+        if self._waiting is None or not has_waited.any():
+            return self._rescore(self.network, first, keys, batch.context, no_extras, k)
+
+        shape = len(encodings), min(k, first.users.shape[1])
+        merged = Reranked(TopK(np.empty(shape, np.int32), np.empty(shape, np.float32)), np.empty(shape[0], np.float32))
+        ages = self._waiting.answer_ages[first.users[has_waited, : self.size]]
+        waited = self._waited_network, wait_features(ages, batch.waits[has_waited], batch.ages[has_waited])
+        for rows, (network, extras) in ((has_waited, waited), (~has_waited, (self.network, no_extras))):
+            shortlists, own_keys = TopK(*(part[rows] for part in first)), Keys(*(part[rows] for part in keys))
+            best, merged.totals[rows] = self._rescore(network, shortlists, own_keys, batch.context[rows], extras, k)
+            merged.best.users[rows], merged.best.scores[rows] = best
+        return merged
+
+    @cached_property
+    def _waited_network(self) -> Network:
+        assert self._waiting is not None
+        signals = self._model.manifest.signals
+        stored, computed = [*signals.pair_features, *signals.wait_features], [*self._computed, *WAIT_FEATURES]
+        return self._laid_out(_network(self._model.waited, self._waiting.hidden, stored, computed))
+
+    @cached_property
+    def _record_network(self) -> Network:
+        """Only unit 0, which is linear, has any weights."""
+        usual = self.network
+        pair = np.zeros((len(usual.output), len(self._computed)), np.float32)
+        pair[0] = [RECORD_WEIGHTS.get(name, 0) for name in self._computed]
+        bias, people, context = (np.zeros(part.shape, np.float32) for part in (usual.bias, usual.people, usual.context))
+        return self._laid_out(Network(pair, bias, people, context, usual.floors, np.ones_like(usual.output)))
+
+    def _laid_out(self, network: Network) -> Network:
+        """In the form that `_rescore` takes."""
+        return network
 
     @abstractmethod
-    def rerank(self, first: TopK, keys: Keys, context: np.ndarray, k: int) -> TopK:
-        """The best k. People outside the shortlist keep their order, below it."""
+    def _near_themes(self, encodings: np.ndarray) -> NearThemes: ...
+
+    @abstractmethod
+    def _rescore(
+        self, network: Network, first: TopK, keys: Keys, context: np.ndarray, extras: np.ndarray, k: int
+    ) -> Reranked:
+        """`extras` are [question, place, feature], for a network that reads more than the pair features."""
+
+
+def no_themes(questions: int) -> NearThemes:
+    return NearThemes(np.zeros((questions, 0), np.int16), np.zeros((questions, 0), np.float32))
+
+
+def _network(weights: Weights, people: np.ndarray, stored: Sequence[str], computed: Sequence[str]) -> Network:
+    pair = weights["pair.weight"] * weights["inverse_spread"]
+    return Network(
+        pair=_by_computed_feature(pair, stored, computed),
+        bias=-pair @ weights["centre"],
+        people=people,
+        context=weights["context"],
+        floors=weights["floors"],
+        output=weights["output"],
+    )
 
 
 def _by_computed_feature(weights: np.ndarray, stored: Sequence[str], computed: Sequence[str]) -> np.ndarray:

@@ -30,20 +30,36 @@ from cqa_runtime.routing.second_stage.base import (
     WORDING,
     Keys,
     Network,
+    Reranked,
     SecondStage,
     Tables,
 )
-from cqa_runtime.routing.state.keys import NO_KEY, TAG, WORD
+from cqa_runtime.routing.state.keys import NO_KEY, TAG, THEMES_PER_QUESTION, WORD, NearThemes
+from cqa_runtime.routing.state.themes import ThemeFinder
 from cqa_runtime.store.model import RouterModel
 
 
 class CompiledSecondStage(SecondStage):
     def __init__(self, model: RouterModel) -> None:
         super().__init__(model)
-        self._packed = self.network._replace(pair=to_panels(self.network.pair))
+        self._finder = None if model.themes is None else ThemeFinder(model.themes)
 
-    def rerank(self, first: TopK, keys: Keys, context: np.ndarray, k: int) -> TopK:
-        return TopK(*_rerank(self.tables, self._packed, keys, context, *first, self.size, k))
+    def _laid_out(self, network: Network) -> Network:
+        # All are read-only, so that one compiled kernel serves every network.
+        parts = [part.view() for part in network._replace(pair=to_panels(network.pair))]
+        for part in parts:
+            part.flags.writeable = False
+        return Network(*parts)
+
+    def _near_themes(self, encodings: np.ndarray) -> NearThemes:
+        assert self._finder is not None
+        return self._finder.nearest(encodings, THEMES_PER_QUESTION)
+
+    def _rescore(
+        self, network: Network, first: TopK, keys: Keys, context: np.ndarray, extras: np.ndarray, k: int
+    ) -> Reranked:
+        users, scores, totals = _rerank(self.tables, network, keys, context, extras, *first, self.size, k)
+        return Reranked(TopK(users, scores), totals)
 
 
 @kernel
@@ -163,15 +179,17 @@ def _rerank(
     network: Network,
     keys: Keys,
     context: np.ndarray,
+    extras: np.ndarray,
     users: np.ndarray,
     scores: np.ndarray,
     shortlist: int,
     k: int,
-) -> tuple[np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     pair_panels, pair_bias, people, context_units, floors, output = network
     best_users, best_scores = users[:, :k].copy(), scores[:, :k].copy()
     units = len(pair_panels) * PANEL
-    features = np.zeros((round_up(shortlist, ROWS), _feature_count(tables)), np.float32)
+    first_extra, totals = _feature_count(tables), np.full(len(users), -np.inf, np.float32)
+    features = np.zeros((round_up(shortlist, ROWS), first_extra + extras.shape[2]), np.float32)
     hidden, bias = np.empty((len(features), units), np.float32), np.empty(units, np.float32)
     pairs, spare = np.empty(shortlist, np.int64), np.empty(shortlist, np.int64)
     scratch = _scratch(tables, shortlist)
@@ -180,6 +198,9 @@ def _rerank(
         if not size:
             continue
         _describe(tables, keys, question, users[question, :size], scores[question], features, scratch)
+        for extra in range(extras.shape[2]):
+            for place in range(size):
+                features[place, first_extra + extra] = extras[question, place, extra]
         for unit in range(units):
             bias[unit] = pair_bias[unit]
         for key in context[question]:
@@ -193,6 +214,7 @@ def _rerank(
                 inputs = add(load(hidden, place * units + unit), load(people, user * units + unit))
                 sums = accumulate(sums, maximum(inputs, load(floors, unit)), load(output, unit))
             pairs[place] = pack(total(sums), user)
+        totals[question] = _log_total(pairs, size)
         lowest = unpack_score(keep_best(pairs, size, min(size, k), spare))
         for place in range(min(size, k)):
             best_users[question, place], best_scores[question, place] = (
@@ -201,4 +223,14 @@ def _rerank(
             )
         for place in range(size, k):
             best_scores[question, place] += lowest - GAP - scores[question, size - 1]
-    return best_users, best_scores
+    return best_users, best_scores, totals
+
+
+@inlined
+def _log_total(pairs: np.ndarray, size: int) -> float:
+    highest, summed = unpack_score(pairs[0]), np.float32(0)
+    for place in range(size):
+        highest = max(highest, unpack_score(pairs[place]))
+    for place in range(size):
+        summed += np.exp(unpack_score(pairs[place]) - highest)
+    return highest + np.log(summed)

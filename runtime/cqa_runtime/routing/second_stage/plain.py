@@ -14,25 +14,50 @@ from cqa_runtime.routing.second_stage.base import (
     TAGGED,
     WORDING,
     Keys,
+    Network,
+    Reranked,
     SecondStage,
 )
-from cqa_runtime.routing.state.keys import NO_KEY, TAG, WORD
+from cqa_runtime.routing.state.keys import (
+    LEAST_THEME_MASS,
+    NO_KEY,
+    TAG,
+    THEME_SHARPNESS,
+    THEMES_PER_QUESTION,
+    WORD,
+    NearThemes,
+)
+from cqa_runtime.store.model import SMALLEST_NORM
 
 
 class PlainSecondStage(SecondStage):
-    def rerank(self, first: TopK, keys: Keys, context: np.ndarray, k: int) -> TopK:
-        network, best = self.network, TopK(first.users.copy(), first.scores.copy())
-        for users, scores, shared, *own_keys in zip(*best, context, *keys, strict=True):
+    def _near_themes(self, encodings: np.ndarray) -> NearThemes:
+        themes = self._model.themes
+        assert themes is not None
+        directions = encodings[:, -themes.shape[1] :]
+        cosines = directions / np.linalg.norm(directions, axis=1, keepdims=True).clip(SMALLEST_NORM) @ themes.T
+        nearest = np.argsort(-cosines, axis=1, kind="stable")[:, : THEMES_PER_QUESTION + 1]
+        best = np.take_along_axis(cosines, nearest, axis=1)
+        weights = np.exp(THEME_SHARPNESS * (best - best[:, :1]))
+        weights = weights[:, :-1] - weights[:, -1:]
+        return NearThemes(nearest[:, :-1], weights / (weights.sum(axis=1, keepdims=True) + LEAST_THEME_MASS))
+
+    def _rescore(
+        self, network: Network, first: TopK, keys: Keys, context: np.ndarray, extras: np.ndarray, k: int
+    ) -> Reranked:
+        best, totals = TopK(first.users.copy(), first.scores.copy()), np.full(len(context), -np.inf, np.float32)
+        for row, (users, scores, shared, *own_keys) in enumerate(zip(*best, context, *keys, strict=True)):
             if not (size := np.count_nonzero(users[: self.size] != NOBODY)):
                 continue
-            features = self.features(users[:size], scores[:size], Keys(*own_keys))
+            features = np.hstack([self.features(users[:size], scores[:size], Keys(*own_keys)), extras[row, :size]])
             hidden = features @ network.pair.T + network.bias + network.people[users[:size]]
             hidden += network.context[shared[shared != NO_KEY]].sum(axis=0)
             new = (np.maximum(hidden, network.floors) * network.output).sum(axis=1).astype(np.float32)
             order = np.lexsort((users[:size], -new))
             scores[size:] += new.min() - GAP - scores[size - 1]
             users[:size], scores[:size] = users[order], new[order]
-        return TopK(best.users[:, :k], best.scores[:, :k])
+            totals[row] = np.logaddexp.reduce(new)
+        return Reranked(TopK(best.users[:, :k], best.scores[:, :k]), totals)
 
     def features(self, users: np.ndarray, scores: np.ndarray, keys: Keys) -> np.ndarray:
         """[user, pair feature] for one question."""

@@ -25,6 +25,9 @@ class EventKeys(NamedTuple):
     context: np.ndarray  # [event, context channel]
     spread_keys: np.ndarray  # [context key, neighbour], padded with NO_KEY
     spread_weights: np.ndarray
+    themes: np.ndarray  # [thread, place]
+    theme_weights: np.ndarray
+    first_theme_key: int
     asker: np.ndarray  # [thread]
     first_asker_key: int
     most_keys: int  # Of any one answer.
@@ -78,6 +81,11 @@ def _keys_of(source: EventKeys, event: int, found: np.ndarray, shares: np.ndarra
             if source.spread_keys[key, neighbour] == NO_KEY:
                 break
             found[count], shares[count] = source.spread_keys[key, neighbour], source.spread_weights[key, neighbour]
+            count += 1
+    for place in range(source.themes.shape[1]):
+        if source.theme_weights[thread, place] > 0:
+            found[count] = source.first_theme_key + source.themes[thread, place]
+            shares[count] = source.theme_weights[thread, place]
             count += 1
     if source.asker[thread] >= 0:
         found[count], shares[count] = source.first_asker_key + source.asker[thread], 1

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -9,9 +10,10 @@ from scipy import sparse
 from cqa_runtime.posts.dates import DAY
 from cqa_runtime.posts.timeline import VOTES_SETTLE
 from cqa_runtime.routing.state import keys
+from cqa_runtime.routing.state.reading import Reading, is_only_in_body
 from cqa_runtime.store.history import History
 from cqa_runtime.store.model import SMALLEST_NORM
-from cqa_runtime.store.tables import IN_TITLE, NO_TIME, TERM_BYTES, TERM_SHIFT
+from cqa_runtime.store.tables import NO_TIME, TERM_BYTES, TERM_SHIFT
 from cqa_runtime.support.columns import ABSENT, Blobs, runs, stable_order, starts_of
 
 _MICROSECONDS_PER_DAY = keys.SECONDS_PER_DAY * 1e6
@@ -33,11 +35,12 @@ class Events:
         self,
         history: History,
         layout: keys.KeyLayout,
-        terms: int,
+        reading: Reading,
         order_as_days: np.ndarray | None = None,
         votes_before: float = math.inf,
     ) -> None:
-        self.history, self.layout, self.term_count = history, layout, terms
+        self.history, self.layout, self.reading = history, layout, reading
+        self.term_count = len(reading.term_vectors)
         self.dated = order_as_days is None
         self.settle_days = VOTES_SETTLE / DAY if self.dated else 0.0
         stated = in_days(history.asked_times())
@@ -68,23 +71,61 @@ class Events:
 
         self.term_starts = history.threads.terms.starts // TERM_BYTES
         self.flagged_terms = history.threads.terms.data.view("<i4")
+        self.near_themes = reading.near_themes(history, np.flatnonzero(np.bincount(thread)))
         questions = keys.Circumstances(stated, lambda: _each_text(history.threads.titles), self._experience)
         self.context = layout.context_of(questions)  # [thread, context channel]
         self.answer_context = self._answer_context(posted[order])  # [event, context channel]
 
     @property
-    def key_count(self) -> int:
-        return self.term_count + self.layout.context_keys + len(self.history.people)
+    def first_theme_key(self) -> int:
+        return self.term_count + self.layout.context_keys
 
-    def terms_of(self, threads: np.ndarray, titles_only: bool = False) -> sparse.csr_array:
-        return term_matrix(self.history, threads, self.term_count, titles_only)
+    @property
+    def first_asker_key(self) -> int:
+        return self.first_theme_key + self.reading.theme_count
+
+    @property
+    def key_count(self) -> int:
+        return self.first_asker_key + len(self.history.people)
+
+    @cached_property
+    def asked_in_order(self) -> np.ndarray:
+        return np.sort(self.asked)
+
+    @cached_property
+    def questions_before(self) -> np.ndarray:
+        """[event] how many questions had been asked before the one that it answers."""
+        return np.searchsorted(self.asked_in_order, self.asked).astype(np.int32)[self.thread]
+
+    @cached_property
+    def delay(self) -> np.ndarray:
+        """[event] the days from the question to the answer."""
+        return (self.time - self.asked[self.thread]).astype(np.float32)
+
+    @cached_property
+    def first_answered(self) -> np.ndarray:
+        """[thread] when its first event was, or infinity."""
+        times = np.full(len(self.asked), math.inf)
+        np.minimum.at(times, self.thread, self.time)
+        return times
+
+    @cached_property
+    def is_first(self) -> np.ndarray:
+        """[event] whether nobody answered sooner."""
+        return self.time <= self.first_answered[self.thread]
+
+    def terms_of(self, threads: np.ndarray, body_weight: float | np.ndarray = 1.0) -> sparse.csr_array:
+        return term_matrix(self.history, threads, self.term_count, body_weight)
 
     def key_totals(self) -> np.ndarray:
         """For every key but the askers', how many answers had it."""
         answers = np.bincount(self.thread, minlength=len(self.asked)).astype(np.float32)
         terms = answers @ self.terms_of(np.arange(len(self.asked)))
         context = self.answer_context[self.answer_context != keys.NO_KEY]
-        return np.concatenate([terms, np.bincount(context, minlength=self.layout.context_keys) @ self.layout.spreads()])
+        spread = np.bincount(context, minlength=self.layout.context_keys) @ self.layout.spreads()
+        themes, weights = self.near_themes
+        by_theme = np.bincount(themes.ravel(), (weights * answers[:, None]).ravel(), self.reading.theme_count)
+        return np.concatenate([terms, spread, by_theme])
 
     def _experience(self) -> np.ndarray:
         """Stand-in days tell nothing of what came before a question, as scoring could not repeat them."""
@@ -111,17 +152,17 @@ def in_days(times: np.ndarray) -> np.ndarray:
     return np.where(times == NO_TIME, math.nan, times / _MICROSECONDS_PER_DAY)
 
 
-def term_matrix(history: History, threads: np.ndarray, size: int, titles_only: bool = False) -> sparse.csr_array:
-    """[thread, term] ones."""
+def term_matrix(
+    history: History, threads: np.ndarray, size: int, body_weight: float | np.ndarray = 1.0
+) -> sparse.csr_array:
+    """[thread, term] ones, or for words that are only in the body `body_weight`, which may differ by thread."""
     column = history.threads.terms
     firsts = column.starts[threads] // TERM_BYTES
     counts = column.starts[threads + 1] // TERM_BYTES - firsts
     flagged = column.data.view("<i4")[runs(firsts, counts)]
-    present = (flagged & IN_TITLE).astype(np.float32) if titles_only else np.ones(len(flagged), np.float32)
-    matrix = sparse.csr_array((present, flagged >> TERM_SHIFT, starts_of(counts).astype(np.int32)), (len(counts), size))
-    if titles_only:
-        matrix.eliminate_zeros()
-    return matrix
+    body_weights = np.repeat(np.broadcast_to(body_weight, len(counts)).astype(np.float32), counts)
+    weights = np.where(is_only_in_body(flagged), body_weights, np.float32(1))
+    return sparse.csr_array((weights, flagged >> TERM_SHIFT, starts_of(counts).astype(np.int32)), (len(counts), size))
 
 
 def encode_terms(terms: sparse.csr_array, embedding: np.ndarray) -> np.ndarray:

@@ -1,14 +1,15 @@
 """What the router knows of a person on one morning, whatever the question. Each feature has a name."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
-from cqa_runtime.routing.state.morning import Morning
+from cqa_runtime.routing.state.morning import MOST_HALVINGS, Morning
 from cqa_runtime.support.errors import CqaError
 
 _FRESH_DAYS = 2.0  # An answer is fresh if it came this soon after its question.
+_QUICK_DAYS, _LATE_DAYS = 1 / 24, 6 / 24
 _LEAST_ACTIVITY = 0.05
 _HABIT_HALF_LIFE = 120.0
 _PRIOR_OUTCOMES = 3  # A share of wins is drawn towards the usual one by this many answers.
@@ -20,14 +21,33 @@ class _Answers:
     def __init__(self, morning: Morning, topics: np.ndarray) -> None:
         events = morning.events
         self.morning, self.topics, self.total, self.faded = morning, topics, morning.total, morning.faded
-        self.delay = (morning.time - events.asked[morning.thread]).astype(np.float32)
+        self.delay = events.delay[morning.known]
         self.is_fresh = self.delay < _FRESH_DAYS
         self.rivals = np.bincount(morning.thread)[morning.thread].astype(np.float32)  # Itself included.
         # Stand-in days do not count as days: scoring has all of such a history on one.
         self.opens_day = (np.diff(np.floor(morning.time), prepend=-np.inf) != 0) & events.dated
         self.opens_day[morning.bounds[:-1]] = True
-        self.settled = (morning.time + events.settle_days < morning.day).astype(np.float32)
-        self.won = self.settled * (events.beaten[morning.known] >= morning.day)
+
+    @cached_property
+    def settled(self) -> np.ndarray:
+        morning = self.morning
+        return (morning.time + morning.events.settle_days < morning.day).astype(np.float32)
+
+    @cached_property
+    def won(self) -> np.ndarray:
+        morning = self.morning
+        return self.settled * (morning.events.beaten[morning.known] >= morning.day)
+
+    @cached_property
+    def is_first(self) -> np.ndarray:
+        return self.morning.events.is_first[self.morning.known]
+
+    @cached_property
+    def questions_since(self) -> np.ndarray:
+        """How many have been asked since the one that it answers, which is a clock that suits any size of site."""
+        morning, events = self.morning, self.morning.events
+        asked = np.searchsorted(events.asked_in_order, morning.day)
+        return (asked - events.questions_before[morning.known]).astype(np.float32) * events.dated
 
     def activity(self, half_life: float, counted: np.ndarray | bool = True) -> np.ndarray:
         return np.log(self.total(self.faded(half_life) * counted) + _LEAST_ACTIVITY)
@@ -45,6 +65,17 @@ class _Answers:
 def _since_last_answer(answers: _Answers) -> np.ndarray:
     morning = answers.morning
     return np.log(morning.age[morning.bounds[1:] - 1] + 0.1)
+
+
+def _since_earlier_answer(answers: _Answers, back: int) -> np.ndarray:
+    """Counting back from their latest, or their first if they have fewer."""
+    morning = answers.morning
+    return np.log(morning.age[np.maximum(morning.bounds[1:] - back, morning.bounds[:-1])] + 0.5)
+
+
+def _answers_by_questions(answers: _Answers, half_life: float) -> np.ndarray:
+    halvings = np.minimum(answers.questions_since * np.float32(1 / half_life), MOST_HALVINGS)
+    return np.log(answers.total(np.exp2(-halvings)) + _LEAST_ACTIVITY)
 
 
 def _since_first_answer(answers: _Answers) -> np.ndarray:
@@ -100,6 +131,13 @@ PERSON_FEATURES: dict[str, Callable[[_Answers], np.ndarray]] = {
     "questions_10d": partial(_questions, half_life=10),
     "questions_ever": partial(_questions, half_life=np.inf),
     "focus": lambda answers: np.sqrt(np.einsum("ij,ij->i", answers.topics, answers.topics)),
+    **{f"answers_{count}q": partial(_answers_by_questions, half_life=count) for count in (10, 60, 400)},
+    "since_third_answer": partial(_since_earlier_answer, back=3),
+    "since_tenth_answer": partial(_since_earlier_answer, back=10),
+    "first_answers_30d": lambda answers: answers.activity(30, answers.is_first),
+    "late_first_answers_30d": lambda answers: answers.activity(30, answers.is_first & (answers.delay > _LATE_DAYS)),
+    "late_share": lambda answers: answers.habit(answers.delay > _LATE_DAYS),
+    "quick_share": lambda answers: answers.habit(answers.delay < _QUICK_DAYS),
 }
 
 

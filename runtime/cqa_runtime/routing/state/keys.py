@@ -1,10 +1,14 @@
 """What the router counts about each person: the keys of the questions they answered.
 
 Every key belongs to a named channel. Keys share one numbering: the vocabulary's words and tags, then the keys of the
-model's context channels, then one key for each person as an asker.
+model's context channels, then its themes, then one key for each person as an asker.
+
+A theme is the centre of a cluster of past questions that are alike in meaning. Counting a person's answers by theme
+comes close to comparing a question with each of those answers, and costs the same however many they have given.
 """
 
 import math
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 from unicodedata import normalize
@@ -21,6 +25,20 @@ WORD, TAG = 0, 1  # Every model's first two channels. Its last is the asker's.
 NO_KEY = -1
 SECONDS_PER_DAY = 86_400
 MOST_TAGS = 20
+THEMES_PER_QUESTION = 10
+THEME_SHARPNESS = 8.0
+LEAST_THEME_MASS = 1e-3
+
+
+class NearThemes(NamedTuple):
+    """[question, place] the nearest themes, and weights that add up to 1, or to 0 for an empty question.
+
+    A weight is exp(THEME_SHARPNESS * cosine) less the same for the nearest theme that is left out. So it falls to zero
+    as a theme drops off the list, and rounding cannot make a score jump.
+    """
+
+    themes: np.ndarray
+    weights: np.ndarray
 
 
 class Circumstances(NamedTuple):
@@ -52,6 +70,15 @@ def as_sets(tokens: np.ndarray) -> np.ndarray:
     later, earlier = tokens[:, 1:], tokens[:, :-1]
     later[(later == earlier) & (later != UNKNOWN)] = PADDING
     return tokens
+
+
+def weighted_sets(stressed: np.ndarray, body: np.ndarray, body_weight: float) -> tuple[np.ndarray, np.ndarray]:
+    """As `as_sets` of both together, with a weight for each term: 1 if stressed, else `body_weight`. Padding has 0."""
+    marked = -np.sort(-np.concatenate([stressed << 1 | 1, body << 1], axis=1), axis=1)
+    terms = marked >> 1
+    later, earlier = terms[:, 1:], terms[:, :-1]
+    later[(later == earlier) & (later != UNKNOWN)] = PADDING
+    return terms, np.where(marked & 1, np.float32(1), np.float32(body_weight)) * (terms != PADDING)
 
 
 def days_of(threads: Iterable[Thread]) -> np.ndarray:
@@ -102,8 +129,9 @@ class KeyLayout:
 
     def __init__(self, channels: Sequence[str]) -> None:
         self.channels = list(channels)
-        context_names = self.channels[TAG + 1 : -1]
-        if self.channels != channel_names(context_names) or not CONTEXT_CHANNELS.keys() >= set(context_names):
+        has_themes = "theme" in channels
+        context_names = self.channels[TAG + 1 : -1 - has_themes]
+        if self.channels != channel_names(context_names, has_themes) or set(context_names) - CONTEXT_CHANNELS.keys():
             raise CqaError(f"this model has the channels {channels}, which this cqa does not know; upgrade cqa")
         self.context = {name: CONTEXT_CHANNELS[name] for name in context_names}
         self._sizes = np.array([channel.size for channel in self.context.values()], np.int32)
@@ -114,11 +142,17 @@ class KeyLayout:
         """Where these channels are in a context array. Those that the model lacks are passed over."""
         return np.flatnonzero([name in names for name in self.context])
 
-    def key_channels(self, words: Sequence[str]) -> np.ndarray:
+    def key_channels(self, words: Sequence[str], themes: int = 0) -> np.ndarray:
         """The channel of every key but the askers'."""
         terms = [TAG if word.startswith(TAG_MARK) else WORD for word in words]
         context = np.repeat(TAG + 1 + np.arange(len(self.context)), self._sizes)
-        return np.concatenate([terms, context]).astype(np.int8)
+        return np.concatenate([terms, context, np.full(themes, TAG + 1 + len(self.context))]).astype(np.int8)
+
+    def first_keys(self, key_channels: np.ndarray) -> tuple[int, int]:
+        """The first context key and the first theme, given the channel of every key."""
+        # Words and tags are mixed, but all come before the later channels.
+        terms = bisect_right(key_channels, TAG)
+        return terms, terms + self.context_keys
 
     def context_of(self, questions: Circumstances) -> np.ndarray:
         """[question, context channel] keys, counted from the first context key, or NO_KEY."""
@@ -126,6 +160,16 @@ class KeyLayout:
         for column, channel in enumerate(self.context.values()):
             context[:, column] = channel.keys_of(questions)
         return np.add(context, self.starts, out=context, where=context != NO_KEY)
+
+    def after_waiting(self, context: np.ndarray, now: np.ndarray) -> np.ndarray:
+        """The context of questions that are routed later than they were asked, at the moments `now`."""
+        context, moments = context.copy(), Circumstances(now, list, lambda: np.zeros(0))
+        for column, channel in enumerate(self.context.values()):
+            if channel.by_answer_time:
+                found = channel.keys_of(moments)
+                is_known = (context[:, column] != NO_KEY) & (found != NO_KEY)
+                context[is_known, column] = found[is_known] + self.starts[column]
+        return context
 
     def spreads(self) -> np.ndarray:
         """[context key, context key] how much an answer with the first counts towards the second."""
@@ -137,5 +181,5 @@ class KeyLayout:
         return weights
 
 
-def channel_names(context_channels: Iterable[str]) -> list[str]:
-    return ["word", "tag", *context_channels, "asker"]
+def channel_names(context_channels: Iterable[str], has_themes: bool = False) -> list[str]:
+    return ["word", "tag", *context_channels, *["theme"] * has_themes, "asker"]

@@ -14,7 +14,7 @@ COUNT_HALF_LIVES = (5.0, 40.0, 300.0)
 # A person's counts are blended with this many answers' worth of the community's habits.
 PRIOR_ANSWERS = 20.0
 _CONTACT_HALF_LIFE = 120.0
-_MOST_HALVINGS = 60  # No weight fades to zero, so all half-lives count the same (key, person) pairs.
+MOST_HALVINGS = 60  # No weight fades to zero, so all half-lives count the same (key, person) pairs.
 
 
 class Counts(NamedTuple):
@@ -45,7 +45,7 @@ class Morning:
     def faded(self, half_life: float) -> np.ndarray:
         """[known event] what is left of its weight."""
         if half_life not in self._faded:
-            halvings = np.minimum(self.age * np.float32(1 / half_life), _MOST_HALVINGS)
+            halvings = np.minimum(self.age * np.float32(1 / half_life), MOST_HALVINGS)
             self._faded[half_life] = np.exp2(-halvings)
         return self._faded[half_life]
 
@@ -57,6 +57,11 @@ class Morning:
         """[person, half-life] the value in `counts` that someone with no preferences would have."""
         totals = np.stack([self.total(self.faded(life)) for life in COUNT_HALF_LIVES], axis=1)
         return np.log1p(totals / np.float32(PRIOR_ANSWERS))
+
+    def latest_answers(self, count: int) -> np.ndarray:
+        """[person, place] the ages of their latest answers, youngest first. Infinity where they have fewer."""
+        events = self.bounds[1:, None] - 1 - np.arange(count)
+        return np.where(events >= self.bounds[:-1, None], self.age[events.clip(0)], np.float32(np.inf))
 
     def counts(self, shares: np.ndarray, people: np.ndarray, wanted: np.ndarray | None = None) -> Counts:
         """Counts of `people` (places in `self.people`, numbered as given) for all keys, or for those wanted.
@@ -108,7 +113,10 @@ class Morning:
             context=events.answer_context[self.known],
             spread_keys=np.where(weights > 0, events.term_count + heaviest, keys.NO_KEY),
             spread_weights=weights,
+            themes=events.near_themes.themes,
+            theme_weights=events.near_themes.weights,
+            first_theme_key=events.first_theme_key,
             asker=events.asker,
-            first_asker_key=events.term_count + events.layout.context_keys,
-            most_keys=most_terms + len(events.layout.context) * neighbours + 1,
+            first_asker_key=events.first_asker_key,
+            most_keys=most_terms + len(events.layout.context) * neighbours + events.near_themes.themes.shape[1] + 1,
         )

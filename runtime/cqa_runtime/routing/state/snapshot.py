@@ -8,46 +8,58 @@ from cqa_runtime.routing.state import keys
 from cqa_runtime.routing.state.events import Events
 from cqa_runtime.routing.state.features import person_features
 from cqa_runtime.routing.state.morning import Counts, Morning
+from cqa_runtime.routing.state.reach import answer_chances
+from cqa_runtime.routing.state.reading import Reading
+from cqa_runtime.routing.state.record import record_of
 from cqa_runtime.routing.state.topics import Topics
-from cqa_runtime.store.model import CountTable, RouterModel, RouterState, UserMatrix, Weights
+from cqa_runtime.store.model import CountTable, RouterModel, RouterState, UserMatrix, WaitState, Weights
 
+LATEST_ANSWERS = 4  # Of each person, whose ages the state keeps.
 _SLOTS_PER_BLOCK = 64
 
 
 def morning_of(model: RouterModel) -> Morning:
     manifest, history = model.manifest, model.history
-    layout, terms = keys.KeyLayout(manifest.signals.channels), len(model.vocabulary)
+    layout, reading = keys.KeyLayout(manifest.signals.channels), Reading.of(model)
     if manifest.date is None or not manifest.training["dated"]:
-        return Morning(Events(history, layout, terms, np.zeros(len(history.threads))), 1.0)
-    return Morning(Events(history, layout, terms), manifest.date.timestamp() / keys.SECONDS_PER_DAY)
+        return Morning(Events(history, layout, reading, np.zeros(len(history.threads))), 1.0)
+    return Morning(Events(history, layout, reading), manifest.date.timestamp() / keys.SECONDS_PER_DAY)
 
 
 def refreshed(model: RouterModel) -> RouterModel:
     """The model with its user matrix and state computed afresh from its history and its date."""
-    morning, first, second = morning_of(model), model.first, model.second
-    topics = Topics(morning.events, model.encoder["embedding"], morning.day).on(morning)
+    morning, first = morning_of(model), model.first
+    topics = Topics(morning.events, morning.day).on(morning)
     features = person_features(morning, topics, model.manifest.signals.person_features)
     ids = [morning.events.users[row] for row in morning.people.tolist()]
-    users = user_matrix(first, features, topics, ids)
+    users, topic_lengths = user_matrix(first, features, topics, ids)
     del topics
     # The busiest people share the first blocks of the count tables, which is where shortlists fall.
     by_slot = np.argsort(-users.bias, kind="stable")
     contacts = morning.contacts(np.arange(len(model.history.people)))
+    standard, waiting = standardised(features, first), None
+    if model.waited:
+        waiting = WaitState(hidden=_hidden(standard, model.waited), answer_ages=morning.latest_answers(LATEST_ANSWERS))
     state = RouterState(
         counts=pack_counts(morning.counts(model.keys.shares, by_slot)),
         slots=np.argsort(by_slot).astype(np.int32),
         volumes=morning.volumes(),
-        hidden=standardised(features, first) @ second["person.weight"].T + second["person.bias"],
+        hidden=_hidden(standard, model.second),
         experience=morning.experience(),
         contact_starts=contacts.indptr.astype(np.int64),
         contact_users=contacts.indices.astype(np.int32),
         contact_bonuses=contacts.data * first["contact"],
+        record=record_of(morning, topic_lengths),
+        waiting=waiting,
+        answer_chances=answer_chances(morning),
     )
     return replace(model, users=users, state=state)
 
 
-def user_matrix(first: Weights, features: np.ndarray, topics: np.ndarray, ids: list[str]) -> UserMatrix:
-    """The first stage in the scoring formula's terms: unit rows, scale and bias."""
+def user_matrix(
+    first: Weights, features: np.ndarray, topics: np.ndarray, ids: list[str]
+) -> tuple[UserMatrix, np.ndarray]:
+    """The first stage in the scoring formula's terms: unit rows, scale and bias. Then the rows' lengths before."""
     standard = standardised(features, first)
     hidden = np.maximum(standard @ first["hidden.weight"].T + first["hidden.bias"], 0)
     bias, sharpness = (hidden @ first["output.weight"].T + first["output.bias"]).T
@@ -56,13 +68,14 @@ def user_matrix(first: Weights, features: np.ndarray, topics: np.ndarray, ids: l
     vectors += topics
     norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors)).clip(1e-12)
     vectors /= norms[:, None]
-    return UserMatrix(
+    users = UserMatrix(
         ids=ids,
         vectors=vectors,
         scale=np.logaddexp(sharpness, 0) * first["gain"] * norms,
         # As a log share, a score means the same on a busy day and on a quiet one.
         bias=bias - np.logaddexp.reduce(bias, dtype=np.float64).astype(np.float32),
     )
+    return users, norms
 
 
 def pack_counts(counts: Counts) -> CountTable:
@@ -80,6 +93,10 @@ def pack_counts(counts: Counts) -> CountTable:
         firsts=firsts,
         values=counts.values,
     )
+
+
+def _hidden(standard: np.ndarray, network: Weights) -> np.ndarray:
+    return standard @ network["person.weight"].T + network["person.bias"]
 
 
 def standardised(features: np.ndarray, first: Weights) -> np.ndarray:

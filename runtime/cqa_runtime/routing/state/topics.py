@@ -4,8 +4,7 @@ import numpy as np
 
 from cqa_runtime.routing.state.events import Events
 from cqa_runtime.routing.state.morning import Morning
-from cqa_runtime.store.model import SMALLEST_NORM
-from cqa_runtime.store.tables import TERM_SHIFT
+from cqa_runtime.routing.state.reading import encode_thread
 from cqa_runtime.support.compiling import cached_njit
 from cqa_runtime.support.cpus import usable_cpus
 from cqa_runtime.support.pipeline import in_background
@@ -23,17 +22,18 @@ class Topics:
     morning then costs a row per person, and no thread's encoding is ever stored.
     """
 
-    def __init__(self, events: Events, embedding: np.ndarray, since: float) -> None:
+    def __init__(self, events: Events, since: float) -> None:
+        vectors = events.reading.term_vectors
         follows_own = np.diff(events.user, prepend=-1) == 0
         is_superseded = np.append((follows_own & (events.time < since))[1:], False)[: len(follows_own)]
         self._rows = np.where(is_superseded, _NOT_KEPT, np.cumsum(~is_superseded) - 1)
-        self._sums = np.empty((np.count_nonzero(~is_superseded), embedding.shape[1]), np.float32)
+        self._sums = np.empty((np.count_nonzero(~is_superseded), vectors.shape[1]), np.float32)
         gaps = np.diff(events.time, prepend=events.time[:1]).clip(0) * events.dated
         carried = (np.exp2(-gaps / _HALF_LIFE) * follows_own).astype(np.float32)
-        terms = events.term_starts, events.flagged_terms
+        terms = events.term_starts, events.flagged_terms, vectors, events.reading.body_weight
 
         def add_up(span: slice) -> None:
-            _running_sums(events.thread[span], carried[span], self._rows[span], *terms, embedding, self._sums)
+            _running_sums(events.thread[span], carried[span], self._rows[span], *terms, self._sums)
 
         cuts = np.unique(np.searchsorted(events.user, events.user[::_EVENTS_PER_JOB])).tolist()
         list(in_background(add_up, map(slice, cuts, [*cuts[1:], None]), usable_cpus()))
@@ -53,24 +53,17 @@ def _running_sums(
     rows: np.ndarray,
     term_starts: np.ndarray,
     flagged_terms: np.ndarray,
-    embedding: np.ndarray,
+    vectors: np.ndarray,
+    body_weight: float,
     sums: np.ndarray,
 ) -> None:
     """At each event the sum so far fades to the share `carried`, and gains the encoding of the event's thread."""
-    size = embedding.shape[1]
+    size = vectors.shape[1]
     total, encoding = np.zeros(size, np.float32), np.empty(size, np.float32)
     for event, thread in enumerate(threads):
-        encoding[:] = 0
-        for place in range(term_starts[thread], term_starts[thread + 1]):
-            vector = embedding[flagged_terms[place] >> TERM_SHIFT]
-            for axis in range(size):
-                encoding[axis] += vector[axis]
-        square = np.float32(0)
+        encode_thread(flagged_terms[term_starts[thread] : term_starts[thread + 1]], vectors, body_weight, encoding)
         for axis in range(size):
-            square += encoding[axis] * encoding[axis]
-        inverse = np.float32(1) / max(np.sqrt(square), np.float32(SMALLEST_NORM))
-        for axis in range(size):
-            total[axis] = total[axis] * carried[event] + inverse * encoding[axis]
+            total[axis] = total[axis] * carried[event] + encoding[axis]
         if rows[event] != _NOT_KEPT:
             for axis in range(size):
                 sums[rows[event], axis] = total[axis]

@@ -1,29 +1,39 @@
-"""Maps the router's scores to the probability that a person answers."""
+"""Fits the curves that turn a person's share of a shortlist into the probability that they answer."""
 
 import numpy as np
 import torch
 from scipy import optimize, special
+from torch import Tensor
 
+from cqa_runtime.routing.confidence import share_log_odds
+from cqa_runtime.store.model import Weights
 from cqa_train.methods.router.second_stage import Reranking
 from cqa_train.ranking import IMPOSSIBLE
 
+# A smaller dev set is filled up with the latest training questions, which so small a history has hardly learned.
+FEWEST_QUESTIONS = 200
 _PLACES = 10
 _KNOT_QUANTILES = (0.5, 0.9)
 _REACH = 30.0
-# How hard the curve is drawn to the network's own log odds, which keeps a small dev set from bending it.
+# How hard the curve is drawn to the share itself, which keeps a small dev set from bending it.
 _PRIOR = 4.0
 
 
-def calibrate(task: Reranking) -> np.ndarray:
-    """[2, knot] scores and their log odds, fitted on each dev question's top ten."""
-    scores, answered = [], []
-    with torch.no_grad():
-        for batch in task.dev_batches():
-            best = task.scores(batch).sort(descending=True)
-            listed = best.values[:, :_PLACES] > IMPOSSIBLE
-            scores.append(best.values[:, :_PLACES][listed])
-            answered.append(task.get_buffer("labels")[batch].gather(1, best.indices[:, :_PLACES])[listed] > 0)
-    return rising_curve(torch.cat(scores).double().numpy(), torch.cat(answered).numpy())
+@torch.no_grad()
+def calibrate_task(kind: str, task: Reranking) -> Weights:
+    first = max(min(task.examples, task.questions - FEWEST_QUESTIONS), 0)
+    scores = torch.cat([task.scores(batch) for batch in task.batches_from(first)])
+    return calibrate(kind, scores, task.get_buffer("labels")[first:])
+
+
+def calibrate(kind: str, scores: Tensor, labels: Tensor) -> Weights:
+    """A model's `shares` for this kind of question, from the top ten of [question, place] scores."""
+    totals = scores.logsumexp(1, keepdim=True)
+    best = scores.topk(min(_PLACES, scores.shape[1]))
+    is_listed = best.values > IMPOSSIBLE
+    log_odds = share_log_odds((best.values - totals)[is_listed].double().numpy())
+    curve = rising_curve(log_odds, (labels.gather(1, best.indices)[is_listed] > 0).numpy())
+    return {f"{kind}.curve": curve, f"{kind}.total": np.array(float(totals.median()) if len(totals) else 0.0)}
 
 
 def rising_curve(scores: np.ndarray, outcomes: np.ndarray) -> np.ndarray:

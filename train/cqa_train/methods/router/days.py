@@ -1,6 +1,6 @@
-"""The past days that the router learns from, each with its questions as they would have been scored."""
+"""The past moments that the router learns from, each with its questions as they would have been scored."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple, TypeVar
@@ -9,19 +9,22 @@ import numpy as np
 from scipy import sparse
 
 from cqa_runtime.posts.timeline import VOTES_SETTLE
+from cqa_runtime.routing.second_stage.waiting import LONGEST_WAIT, SHORTEST_WAIT
 from cqa_runtime.routing.state import keys
-from cqa_runtime.routing.state.events import Events, encode_terms, in_days
+from cqa_runtime.routing.state.events import Events, in_days
 from cqa_runtime.routing.state.features import person_features
 from cqa_runtime.routing.state.morning import Morning
+from cqa_runtime.routing.state.reading import Reading
 from cqa_runtime.routing.state.topics import Topics
 from cqa_runtime.store.history import History
 from cqa_runtime.store.manifest import Signals
-from cqa_runtime.support.columns import ABSENT
+from cqa_runtime.support.columns import ABSENT, starts_of
 from cqa_runtime.support.console import progress
 from cqa_runtime.support.cpus import usable_cpus
 from cqa_runtime.support.errors import CqaError
 from cqa_runtime.support.pipeline import in_background
 from cqa_train.corpus import DEV_SHARE
+from cqa_train.methods.router.meaning import Meaning
 from cqa_train.methods.router.settings import Settings
 
 T = TypeVar("T")
@@ -29,19 +32,28 @@ T = TypeVar("T")
 # A history with no dates, or with too few days to replay, is cut into this many by its order.
 _STAND_IN_DAYS = 100
 _FEWEST_DAYS = 5
+# Waits are drawn from a log-normal distribution with this median, in days, and this spread.
+_USUAL_WAIT, _WAIT_SPREAD = 0.25, 1.0
+# A moment costs a pass over all answers, so a long history gets fewer, each with more of its open questions.
+_MOST_MOMENTS, _FEWEST_MOMENTS, _ANSWERS_PASSED_OVER = 1500, 24, 40_000_000
+_MOST_WAITING_QUESTIONS = 16_000
+_DRAWS_PER_QUESTION = 3
 
 
 @dataclass
 class Day:
+    """Questions that are routed with everyone's state at the moment `number`: a midnight, unless they have waited."""
+
     number: float
     is_dev: bool
     threads: np.ndarray
-    terms: sparse.csr_array
+    terms: sparse.csr_array  # [question, term] weights
     encodings: np.ndarray
     context: np.ndarray
     askers: np.ndarray  # Rows of the history's people, or ABSENT.
     # [question, user] 1 for the best answerer, `other_answerers` for the rest.
     labels: sparse.csr_array
+    waits: np.ndarray | None = None  # In days.
 
 
 class Candidates(NamedTuple):
@@ -53,57 +65,114 @@ class Candidates(NamedTuple):
 
 
 class Replay:
-    """Days, and everyone's state on each of their mornings."""
+    """Everyone's state at any moment from `since` on."""
 
-    def __init__(self, events: Events, days: list[Day], embedding: np.ndarray, signals: Signals, since: float) -> None:
-        self.events, self.days, self.signals = events, days, signals
-        self._topics = Topics(events, embedding, since)
+    def __init__(self, events: Events, signals: Signals, since: float) -> None:
+        self.events, self.signals = events, signals
+        self._topics = Topics(events, since)
 
     def candidates(self, day: float) -> Candidates:
         morning = Morning(self.events, day)
         topics = self._topics.on(morning)
         return Candidates(morning, topics, person_features(morning, topics, self.signals.person_features))
 
-    def each_day(self, work: Callable[[Day, Candidates], T], title: str) -> Iterator[T]:
-        days = progress(self.days, title)
-        return in_background(lambda day: work(day, self.candidates(day.number)), days, usable_cpus())
+    def each_day(self, days: Sequence[Day], work: Callable[[Day, Candidates], T], title: str) -> Iterator[T]:
+        return in_background(lambda day: work(day, self.candidates(day.number)), progress(days, title), usable_cpus())
 
 
-def replayable_events(history: History, layout: keys.KeyLayout, terms: int, date: datetime | None) -> Events:
+def replayable_events(history: History, layout: keys.KeyLayout, reading: Reading, date: datetime | None) -> Events:
     """The history's rows are in time order. The votes of the last week before `date` are not used."""
     days, threads = in_days(history.asked_times()), len(history.threads)
     if date is not None and len(np.unique(np.floor(days[~np.isnan(days)]))) >= _FEWEST_DAYS:
-        return Events(history, layout, terms, votes_before=(date - VOTES_SETTLE).timestamp() / keys.SECONDS_PER_DAY)
-    return Events(history, layout, terms, order_as_days=np.arange(threads) * _STAND_IN_DAYS // threads + 0.5)
+        return Events(history, layout, reading, votes_before=(date - VOTES_SETTLE).timestamp() / keys.SECONDS_PER_DAY)
+    return Events(history, layout, reading, order_as_days=np.arange(threads) * _STAND_IN_DAYS // threads + 0.5)
 
 
-def training_days(
-    events: Events, embedding: np.ndarray, channels: np.ndarray, settings: Settings, seed: int, dev_size: int | None
-) -> list[Day]:
-    """The latest days, oldest first. The last tenth of their questions, or the last `dev_size`, are dev."""
-    if not len(events.time):
-        raise CqaError("no question has an answer by someone other than its asker, so there is nobody to route to")
-    mornings = np.floor(events.asked)
-    usable = np.flatnonzero(mornings > events.time.min())
-    usable = usable[np.argsort(mornings[usable], kind="stable")]
-    numbers, sizes = np.unique(mornings[usable], return_counts=True)
-    groups = np.split(usable, np.cumsum(sizes)[:-1])
-    from_end = np.cumsum(sizes[::-1])[::-1]
-    first = max(len(numbers) - settings.max_days, int(np.sum(from_end - sizes >= settings.max_questions)), 0)
-    labels, random = _labels(events, settings), np.random.default_rng(seed)
-    days = []
-    for index in range(first, len(numbers)):
-        threads = groups[index]
-        is_dev = bool(index > first and from_end[index] <= (dev_size or DEV_SHARE * from_end[first]))
-        lacks = _draw_lacks(len(threads), 0 if is_dev else settings.bare_share, random)
-        terms, context = _shown_terms(events, threads, lacks, channels), events.context[threads]
-        lacks_asker = lacks.asker | ("asker" in settings.without)
-        context[np.ix_(lacks_asker, events.layout.columns("experience"))] = keys.NO_KEY
+class Examples:
+    """The latest questions that someone answered who was a candidate by then. The last tenth of them are dev."""
+
+    def __init__(self, events: Events, meaning: Meaning, settings: Settings, seed: int, dev_size: int | None) -> None:
+        if not len(events.time):
+            raise CqaError("no question has an answer by someone other than its asker, so there is nobody to route to")
+        self._events, self._meaning, self._settings = events, meaning, settings
+        self._random, self._labels = np.random.default_rng(seed), _labels(events, settings)
+        joined = events.time[np.flatnonzero(np.diff(events.user, prepend=-1))]
+        mornings = np.floor(events.asked)
+        usable = np.flatnonzero(np.bincount(events.thread[joined[events.user] < mornings[events.thread]]))
+        usable = usable[np.argsort(events.asked[usable], kind="stable")][-settings.max_questions :]
+        first_day = np.unique(mornings[usable])[-settings.max_days :].min(initial=np.inf)
+        self._threads = usable[mornings[usable] >= first_day]
+        dev = int(DEV_SHARE * len(self._threads))
+        if dev_size is not None:
+            dev = int(np.count_nonzero(self._threads >= len(mornings) - dev_size))
+        last_trained = self._threads[max(len(self._threads) - dev - 1, 0) :][:1]
+        self._dev_from = mornings[last_trained].max(initial=-np.inf) + 1
+
+    def fresh(self) -> list[Day]:
+        """Each day's questions, oldest first. They meet people as they stood that morning."""
+        mornings = np.floor(self._events.asked[self._threads])
+        numbers, sizes = np.unique(mornings, return_counts=True)
+        return self._days(numbers, self._threads, sizes, has_waited=False)
+
+    def waiting(self) -> list[Day]:
+        """Moments at which some question had gone unanswered for a while, each with the questions open then."""
+        events, threads, random = self._events, self._threads, self._random
+        threads = threads[keys.hours_of(events.asked[threads]) != keys.NO_KEY]
+        if not events.dated or "waiting" in self._settings.without:
+            return []
+        asked, answered = events.asked[threads], events.first_answered[threads]
+        waits = _USUAL_WAIT * random.lognormal(0, _WAIT_SPREAD, (_DRAWS_PER_QUESTION, len(threads)))
+        drawn = asked + waits.clip(2 * SHORTEST_WAIT, LONGEST_WAIT)
+        most = int(np.clip(_ANSWERS_PASSED_OVER // len(events.time), _FEWEST_MOMENTS, _MOST_MOMENTS))
+        moments = np.unique(random.permutation(drawn[drawn < answered])[:most])
+        groups = []
+        for moment in moments:
+            recent = np.arange(*np.searchsorted(asked, [moment - LONGEST_WAIT - SHORTEST_WAIT, moment - SHORTEST_WAIT]))
+            still_open = recent[answered[recent] > moment]
+            # Short waits are the commoner ones to route, but fill less of the three days.
+            odds = random.exponential(size=len(still_open)) * (moment - asked[still_open] + _USUAL_WAIT)
+            groups.append(threads[still_open[np.argsort(odds)[: _MOST_WAITING_QUESTIONS // len(moments)]]])
+        if not groups:
+            return []
+        return self._days(moments, np.concatenate(groups), np.array(list(map(len, groups))), has_waited=True)
+
+    def _days(self, numbers: np.ndarray, threads: np.ndarray, sizes: np.ndarray, has_waited: bool) -> list[Day]:
+        events, settings = self._events, self._settings
+        moments = np.repeat(numbers, sizes)
+        # The questions that wait are on a site, where they have all their fields.
+        lacks = _draw_lacks(settings.bare_share * ((moments < self._dev_from) & (not has_waited)), self._random)
+        terms, lacks_body = self._shown_terms(threads, lacks)
+        encodings = self._meaning.encode(threads, terms, lacks_body, lacks.tags)
+        context = events.context[threads]
         context[np.ix_(lacks.time, events.layout.columns("hour", "answer_hour", "weekday"))] = keys.NO_KEY
-        askers = np.where(lacks_asker, ABSENT, events.asker[threads])
-        encodings = encode_terms(terms, embedding)
-        days.append(Day(numbers[index], is_dev, threads, terms, encodings, context, askers, labels[threads]))
-    return days
+        waits = None
+        if has_waited:
+            context, waits = events.layout.after_waiting(context, moments), moments - events.asked[threads]
+        askers = np.where(lacks.asker | ("asker" in settings.without), ABSENT, events.asker[threads])
+        labels, starts = self._labels[threads], starts_of(sizes)
+        return [
+            Day(
+                number=number,
+                is_dev=bool(number >= self._dev_from),
+                threads=threads[rows],
+                terms=terms[rows],
+                encodings=encodings[rows],
+                context=context[rows],
+                askers=askers[rows],
+                labels=labels[rows],
+                waits=None if waits is None else waits[rows],
+            )
+            for number, rows in zip(numbers.tolist(), map(slice, starts[:-1], starts[1:]), strict=True)
+        ]
+
+    def _shown_terms(self, threads: np.ndarray, lacks: "_Lacks") -> tuple[sparse.csr_array, np.ndarray]:
+        """And which questions do lack their body, as one that has no title keeps it."""
+        events = self._events
+        lacks_body = lacks.body & (np.diff(events.history.threads.titles.starts)[threads] > 0)
+        terms = events.terms_of(threads, np.where(lacks_body, 0, events.reading.body_weight))
+        terms.data[np.repeat(lacks.tags, np.diff(terms.indptr)) & self._meaning.terms.is_tag[terms.indices]] = 0
+        terms.eliminate_zeros()
+        return terms, lacks_body
 
 
 def scorable_questions(events: Events, days: list[Day]) -> int:
@@ -127,21 +196,11 @@ class _Lacks(NamedTuple):
     time: np.ndarray
 
 
-def _draw_lacks(questions: int, share: float, random: np.random.Generator) -> _Lacks:
+def _draw_lacks(shares: np.ndarray, random: np.random.Generator) -> _Lacks:
     """Some questions are shown as a bare title, as typed ones are, and some lack only tags, asker or time."""
-    *each_field, whole = random.random((4, questions))
-    is_typed = whole < share
-    return _Lacks(is_typed, *(is_typed | (draws < share / 3) for draws in each_field))
-
-
-def _shown_terms(events: Events, threads: np.ndarray, lacks: _Lacks, channels: np.ndarray) -> sparse.csr_array:
-    whole, titles = events.terms_of(threads), events.terms_of(threads, titles_only=True)
-    title_only = (lacks.body & (np.diff(titles.indptr) > 0))[:, None]
-    terms = sparse.csr_array(whole * ~title_only + titles * title_only)
-    is_hidden_tag = np.repeat(lacks.tags, np.diff(terms.indptr)) & (channels[terms.indices] == keys.TAG)
-    terms.data[is_hidden_tag] = 0
-    terms.eliminate_zeros()
-    return terms
+    *each_field, whole = random.random((4, len(shares)))
+    is_typed = whole < shares
+    return _Lacks(is_typed, *(is_typed | (draws < shares / 3) for draws in each_field))
 
 
 def _labels(events: Events, settings: Settings) -> sparse.csr_array:

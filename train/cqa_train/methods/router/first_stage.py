@@ -1,6 +1,7 @@
 """The first stage: the scoring formula, with a person's scale and bias learned from their activity."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,6 @@ from msgspec import structs
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cqa_runtime.support.errors import CqaError
 from cqa_train.loop import Options, Task, fit
 from cqa_train.methods.router.days import Candidates, Day, Replay, places_among
 from cqa_train.methods.router.settings import Settings
@@ -21,11 +21,13 @@ _LEAST_SPREAD = 0.15
 # Over the whole training set, so that a small history moves the weights less than a large one.
 _MIXING_PENALTY, _ACTIVITY_PENALTY = 20.0, 8.0
 # The softmax takes the busiest people, and a sample of the rest that stands for all of them.
-_BUSIEST, _SAMPLED = 256, 192
+# A day with few questions takes half as many, since its cost is shared by fewer.
+_BUSIEST, _SAMPLED, _FEW_QUESTIONS = 256, 192, 16
+_MOST_DAYS = 1500
 _QUESTIONS_PER_BLOCK = 32
 _BUSYNESS = ("answers_30d", "answers_120d")
 # It starts as "whoever answered most lately, on this topic", which a tiny history need not learn.
-_STARTING_WEIGHTS = dict.fromkeys(("answers_3d", "answers_10d", "answers_30d", "answers_120d"), 0.25)
+_STARTING_WEIGHTS = dict.fromkeys(("answers_3d", "answers_10d", "answers_30d", "answers_120d"), 0.2)
 
 
 class FirstStage(nn.Module):
@@ -48,6 +50,13 @@ class FirstStage(nn.Module):
         nn.init.zeros_(self.output.weight)
         self.output.bias.data = torch.tensor([0.0, 1.0])
 
+    def begin(self, sample: np.ndarray) -> None:
+        """Prepare to learn from features like these. The starting weights keep their effect."""
+        self.centre, inverse_spread = standardiser(sample, _LEAST_SPREAD)
+        self.inverse_spread = torch.where((self.start != 0) & (inverse_spread == 0), 1, inverse_spread)
+        self.start = torch.where(self.start == 0, 0, self.start / self.inverse_spread)
+        self.direct.data = self.start.clone()
+
     def departure(self) -> Tensor:
         """A penalty on how far it is from where it started."""
         deep = sum(w.square().sum() for w in (self.hidden.weight, self.output.weight, 2 * (self.direct - self.start)))
@@ -69,7 +78,7 @@ class FirstStage(nn.Module):
 
 
 class _Block(NamedTuple):
-    """Some of a day's questions with that morning's sample of people, padded to a fixed shape."""
+    """Some of a day's questions with that morning's sample of people."""
 
     encodings: np.ndarray
     topics: np.ndarray
@@ -79,15 +88,21 @@ class _Block(NamedTuple):
     labels: np.ndarray
 
 
+class _Shape(NamedTuple):
+    questions: int
+    busiest: int
+    sampled: int
+    people: int
+
+
 class _Days(Task):
-    def __init__(self, train: list[_Block], dev: list[_Block], features: Sequence[str]) -> None:
+    """`blocks` are stacked, and those after the first `examples` are dev."""
+
+    def __init__(self, network: FirstStage, blocks: _Block, examples: int) -> None:
         super().__init__()
-        self.network = FirstStage(train[0].topics.shape[1], features)
-        self.examples, self.blocks = len(train), len(train) + len(dev)
-        self.hold(**{name: np.stack([getattr(b, name) for b in train + dev]) for name in _Block._fields})
-        busiest = np.concatenate([block.features[:_BUSIEST][block.features[:_BUSIEST].any(1)] for block in train[::4]])
-        self.network.centre, self.network.inverse_spread = standardiser(busiest, _LEAST_SPREAD)
-        self.weight_per_block = float(np.mean([block.labels.sum(dtype=np.float32) for block in train]))
+        self.network, self.examples, self.blocks = network, examples, len(blocks.labels)
+        self.hold(**blocks._asdict())
+        self.weight_per_block = float(blocks.labels[:examples].sum(dtype=np.float32)) / examples
 
     def forward(self, batch: Tensor) -> Tensor:
         *inputs, offsets, labels = (self.get_buffer(name)[batch].float() for name in _Block._fields)
@@ -99,57 +114,73 @@ class _Days(Task):
         return -sum(float(self(part)) * len(part) for part in dev.split(16)) / len(dev) if len(dev) else None
 
 
-def fit_first_stage(replay: Replay, settings: Settings, options: Options) -> tuple[FirstStage, dict]:
-    events, days, names = replay.events, replay.days, replay.signals.person_features
-    height = int(min(_QUESTIONS_PER_BLOCK, np.percentile([len(day.threads) for day in days] or [1], 80)))
-    width = min(_BUSIEST + _SAMPLED, len(events.users))
-    train: list[_Block] = []
-    dev: list[_Block] = []
+def fit_first_stage(replay: Replay, days: list[Day], settings: Settings, options: Options) -> tuple[FirstStage, dict]:
+    names = replay.signals.person_features
+    network = FirstStage(replay.events.reading.term_vectors.shape[1], names)
+    if not days:
+        return network, {}
+    days = days[-_MOST_DAYS - sum(day.is_dev for day in days) :]
+    height = int(min(_QUESTIONS_PER_BLOCK, np.percentile([len(day.threads) for day in days], 80)))
+    busiest, sampled = (count // (2 if height < _FEW_QUESTIONS else 1) for count in (_BUSIEST, _SAMPLED))
+    shape = _Shape(height, busiest, sampled, people=min(busiest + sampled, len(replay.events.users)))
+    counts = [-(-len(day.threads) // height) for day in days]
 
     def work(day: Day, candidates: Candidates) -> list[_Block]:
         busyness = candidates.features[:, list(map(names.index, _BUSYNESS))].sum(axis=1)
-        return _blocks(day, candidates, np.argsort(-busyness, kind="stable"), (height, width), options.seed)
+        return _blocks(day, candidates, np.argsort(-busyness, kind="stable"), shape, options.seed)
 
-    for day, blocks in zip(days, replay.each_day(work, "Replaying days"), strict=True):
-        (dev if day.is_dev else train).extend(blocks)
-    if not train:
-        raise CqaError("nobody answers again on a later day, so the router needs a longer history to learn from")
-    task = _Days(train, dev, names)
-    del train[:], dev[:]
+    stacked = _stacked(chain.from_iterable(replay.each_day(days, work, "Replaying days")), sum(counts), network, shape)
+    examples = sum(count for count, day in zip(counts, days, strict=True) if not day.is_dev)
+    regulars = stacked.features[:examples:4, :busiest]
+    network.begin(regulars[regulars.any(axis=2)])
     schedule = structs.replace(settings, batch_size=settings.days_per_batch, epochs=min(settings.epochs, 5))
-    return task.network, fit(task, with_enough_steps(schedule, task.examples), options, "first-stage")
+    return network, fit(
+        _Days(network, stacked, examples), with_enough_steps(schedule, examples), options, "first-stage"
+    )
 
 
-def _blocks(
-    day: Day, candidates: Candidates, by_activity: np.ndarray, shape: tuple[int, int], seed: int
-) -> list[_Block]:
+def _stacked(blocks: Iterable[_Block], count: int, network: FirstStage, shape: _Shape) -> _Block:
+    """Each block is padded into its place as it comes, in half precision."""
+    pairs = count, shape.questions, shape.people
+    stacked = _Block(
+        encodings=np.zeros((count, shape.questions, len(network.mixing)), np.float16),
+        topics=np.zeros((count, shape.people, len(network.mixing)), np.float16),
+        features=np.zeros((count, shape.people, len(network.centre)), np.float16),
+        contacts=np.zeros(pairs, np.float16),
+        offsets=np.full(pairs, IMPOSSIBLE, np.float16),
+        labels=np.zeros(pairs, np.float16),
+    )
+    for place, block in enumerate(blocks):
+        for whole, part in zip(stacked, block, strict=True):
+            whole[place, : part.shape[0], : part.shape[1]] = part
+    return stacked
+
+
+def _blocks(day: Day, candidates: Candidates, by_activity: np.ndarray, shape: _Shape, seed: int) -> list[_Block]:
     morning, topics, features = candidates
-    events, (height, width) = morning.events, shape
-    labels = day.labels[:, morning.people]
-    answered = np.flatnonzero(np.diff(labels.indptr))
-    if not len(answered):
-        return []
-    contacts = morning.contacts(day.askers)
-    busiest, rest = by_activity[:_BUSIEST], by_activity[_BUSIEST:]
+    events = morning.events
+    labels, contacts = day.labels[:, morning.people], morning.contacts(day.askers)
+    askers = places_among(morning.people, events.asker_user[events.asker[day.threads]])
+    busiest, rest = np.split(by_activity, [shape.busiest])
     random, blocks = np.random.default_rng([seed, abs(int(day.number))]), []
-    for rows in np.array_split(answered, -(-len(answered) // height)):
-        right = np.isin(rest, labels[rows].indices)
-        sample = np.concatenate([rest[right], random.permutation(rest[~right])])[:_SAMPLED]
+    for rows in np.array_split(np.arange(len(askers)), -(-len(askers) // shape.questions)):
+        own_labels = labels[rows]
+        right = np.isin(rest, own_labels.indices)
+        sample = np.concatenate([rest[right], random.permutation(rest[~right])])[: shape.sampled]
         people = np.concatenate([busiest, sample])
         offsets = np.zeros((len(rows), len(people)), np.float32)
         # Answerers are there for certain; each person drawn at random stands for several.
         if (drawn := len(sample) - right.sum()) > 0:
             offsets[:, -drawn:] = np.log((~right).sum() / drawn)
-        askers = places_among(morning.people, events.asker_user[events.asker[day.threads[rows]]])
-        offsets[askers[:, None] == people] = IMPOSSIBLE
-        below, beside = (0, height - len(rows)), (0, width - len(people))
-        block = _Block(
-            np.pad(day.encodings[rows], (below, (0, 0))),
-            np.pad(topics[people], (beside, (0, 0))),
-            np.pad(features[people], (beside, (0, 0))),
-            np.pad(contacts[rows][:, people].toarray(), (below, beside)),
-            np.pad(offsets, (below, beside), constant_values=IMPOSSIBLE),
-            np.pad(labels[rows][:, people].toarray(), (below, beside)),
+        offsets[askers[rows, None] == people] = IMPOSSIBLE
+        blocks.append(
+            _Block(
+                encodings=day.encodings[rows],
+                topics=topics[people],
+                features=features[people],
+                contacts=contacts[rows][:, people].toarray(),
+                offsets=offsets,
+                labels=own_labels[:, people].toarray(),
+            )
         )
-        blocks.append(_Block(*(array.astype(np.float16) for array in block)))
     return blocks

@@ -1,6 +1,7 @@
-"""The router's vocabulary, and term vectors from an SVD of the questions."""
+"""The router's vocabulary, the weights of its terms, and their vectors from an SVD of the questions."""
 
 import math
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -15,33 +16,47 @@ from cqa_runtime.store.tables import TERM_SHIFT
 from cqa_runtime.text.vocabulary import UNKNOWN, Vocabulary
 from cqa_train.corpus import Corpus
 from cqa_train.methods.router.settings import Settings
+from cqa_train.vectors.distilling import unit_length
 
-_MOST_THREADS_DECOMPOSED = 200_000
+_MOST_THREADS_DECOMPOSED = 100_000
 _POWER_ITERATIONS = 3
 _ROW_MULTIPLE = 16
 
 
-def stored_history(corpus: Corpus, settings: Settings) -> tuple[Vocabulary, History]:
-    terms = (set(keys.question_terms(thread, settings.max_tokens)) for thread in corpus.threads)
-    vocabulary = Vocabulary.count(terms, settings.min_count, settings.max_terms)
-    return vocabulary, corpus.history(partial(stored_with_terms, vocabulary=vocabulary, limit=settings.max_tokens))
+class Terms:
+    """The vocabulary, and the history in its terms. `general_words` join it even if the threads lack them."""
 
+    def __init__(self, corpus: Corpus, settings: Settings, general_words: Sequence[str] = ()) -> None:
+        sets = (set(keys.question_terms(thread, settings.max_tokens)) for thread in corpus.threads)
+        own = Vocabulary.count(sets, settings.min_count, settings.max_terms)
+        borrowed = [word for word in general_words if word not in own.rows]
+        self.vocabulary = Vocabulary(own.words + borrowed[: settings.max_terms - len(own)])
+        self.words, self._settings = self.vocabulary.words, settings
+        self.history: History = corpus.history(
+            partial(stored_with_terms, vocabulary=self.vocabulary, limit=settings.max_tokens)
+        )
+        self.is_own = np.arange(len(self.words)) < len(own)
+        self.is_tag = np.array([word.startswith(keys.TAG_MARK) for word in self.words])
+        self.threads = len(self.history.threads)
+        stored = self.history.threads.terms.data.view("<i4")
+        self.frequencies = np.bincount(stored >> TERM_SHIFT, minlength=len(self.words))
+        self.idf = np.log((self.threads + 1) / (self.frequencies.clip(1) + 0.5)).astype(np.float32)
+        self.idf[: UNKNOWN + 1] = 0
+        self.idf[self.is_tag] *= "tags" not in settings.without
+        self.idf[~self.is_tag] *= "words" not in settings.without
 
-def term_vectors(history: History, channels: np.ndarray, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
-    """Each term's IDF, and its vector, which carries that IDF. `channels` tells words from tags."""
-    threads = len(history.threads)
-    frequencies = np.bincount(history.threads.terms.data.view("<i4") >> TERM_SHIFT, minlength=len(channels))
-    idf = np.log((threads + 1) / (frequencies + 0.5)).astype(np.float32)
-    idf[: UNKNOWN + 1] = 0
-    for signal, channel in (("words", keys.WORD), ("tags", keys.TAG)):
-        idf[channels == channel] *= signal not in settings.without
-    weights = idf * np.where(channels == keys.TAG, np.float32(settings.tag_weight), np.float32(1))
-    weighted = term_matrix(history, np.arange(threads)[-_MOST_THREADS_DECOMPOSED:], len(channels)) * weights
-    norms = np.sqrt((weighted * weighted).sum(axis=1)).clip(1e-6)
-    # Only with far fewer directions than threads do related terms come to share them.
-    rank = min(settings.dimensions, math.ceil(math.sqrt(threads)))
-    basis = _leading_directions(sparse.csr_array(weighted / norms[:, None]), rank)
-    return idf, weights[:, None] * basis * ("topics" not in settings.without)
+    def latest(self, count: int) -> sparse.csr_array:
+        """[thread, term] for that many of the latest threads: 1, or less for a word that is only in the body."""
+        rows = np.arange(self.threads)[-count:]
+        return term_matrix(self.history, rows, len(self.words), 1 / self._settings.title_weight)
+
+    def svd_vectors(self, most_dimensions: int) -> np.ndarray:
+        """[term, dimension] Each carries its term's weight."""
+        weights = self.idf * self.is_own * np.where(self.is_tag, self._settings.tag_weight, 1).astype(np.float32)
+        # Only with far fewer directions than threads do related terms come to share them.
+        rank = min(most_dimensions, math.ceil(math.sqrt(self.threads)))
+        vectors: np.ndarray = _leading_directions(unit_length(self.latest(_MOST_THREADS_DECOMPOSED) * weights), rank)
+        return weights[:, None] * vectors
 
 
 def _leading_directions(matrix: sparse.csr_array, size: int) -> np.ndarray:

@@ -1,0 +1,92 @@
+"""How the router reads the threads of its history, of which it has only the sets of terms."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cqa_runtime.routing.state.keys import NearThemes
+from cqa_runtime.routing.state.themes import ThemeFinder
+from cqa_runtime.store.history import History
+from cqa_runtime.store.model import SMALLEST_NORM, RouterModel
+from cqa_runtime.store.tables import IN_BODY, IN_TITLE, TERM_BYTES, TERM_SHIFT
+from cqa_runtime.support.compiling import cached_njit
+from cqa_runtime.support.cpus import usable_cpus
+from cqa_runtime.support.pipeline import in_background
+
+_THEMES_PER_THREAD = 4
+_THREADS_PER_JOB = 8192
+
+
+@dataclass(frozen=True)
+class Reading:
+    term_vectors: np.ndarray
+    body_weight: float = 1.0  # Of a word that is only in the body, next to a tag or a word of the title.
+    themes: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, model: RouterModel) -> "Reading":
+        return cls(model.term_vectors, 1 / model.title_weight, model.themes)
+
+    @property
+    def theme_count(self) -> int:
+        return 0 if self.themes is None else len(self.themes)
+
+    def encodings(self, history: History, threads: np.ndarray, first_axis: int = 0) -> np.ndarray:
+        """[thread, dimension] unit rows, of the dimensions from `first_axis` on."""
+        column, vectors = history.threads.terms, self.term_vectors
+        encodings = np.empty((len(threads), vectors.shape[1] - first_axis), np.float32)
+        spans = column.starts[threads] // TERM_BYTES, column.starts[threads + 1] // TERM_BYTES
+        _encode_each(*spans, column.data.view("<i4"), vectors, self.body_weight, encodings)
+        return encodings
+
+    def near_themes(self, history: History, threads: np.ndarray) -> NearThemes:
+        """A row for every thread of the history. Only those in `threads` have any weight."""
+        shape = len(history.threads), 0 if self.themes is None else _THEMES_PER_THREAD
+        near = NearThemes(np.zeros(shape, np.int16), np.zeros(shape, np.float32))
+        if self.themes is None:
+            return near
+        finder = ThemeFinder(self.themes)
+
+        def fill(rows: np.ndarray) -> None:
+            encodings = self.encodings(history, rows, self.term_vectors.shape[1] - finder.size)
+            near.themes[rows], near.weights[rows] = finder.nearest(encodings, _THEMES_PER_THREAD)
+
+        jobs = np.split(threads, range(_THREADS_PER_JOB, len(threads), _THREADS_PER_JOB))
+        list(in_background(fill, jobs, usable_cpus()))
+        return near
+
+
+def is_only_in_body(flagged_terms: np.ndarray) -> np.ndarray:
+    return flagged_terms & (IN_TITLE | IN_BODY) == IN_BODY
+
+
+@cached_njit(nogil=True, fastmath=True)
+def encode_thread(flagged_terms: np.ndarray, vectors: np.ndarray, body_weight: float, encoding: np.ndarray) -> None:
+    """Write the unit sum of the terms' vectors, or of as many of their last dimensions as `encoding` has."""
+    size = len(encoding)
+    for axis in range(size):
+        encoding[axis] = 0
+    for term in flagged_terms:
+        vector = vectors[term >> TERM_SHIFT, vectors.shape[1] - size :]
+        weight = np.float32(body_weight if term & (IN_TITLE | IN_BODY) == IN_BODY else 1)
+        for axis in range(size):
+            encoding[axis] += weight * vector[axis]
+    square = np.float32(0)
+    for axis in range(size):
+        square += encoding[axis] * encoding[axis]
+    inverse = np.float32(1) / max(np.sqrt(square), np.float32(SMALLEST_NORM))
+    for axis in range(size):
+        encoding[axis] *= inverse
+
+
+@cached_njit(nogil=True)
+def _encode_each(
+    firsts: np.ndarray,
+    ends: np.ndarray,
+    flagged_terms: np.ndarray,
+    vectors: np.ndarray,
+    body_weight: float,
+    encodings: np.ndarray,
+) -> None:
+    for row in range(len(encodings)):
+        encode_thread(flagged_terms[firsts[row] : ends[row]], vectors, body_weight, encodings[row])
