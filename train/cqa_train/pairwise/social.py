@@ -9,8 +9,8 @@ from pathlib import Path
 from msgspec import Struct, convert
 
 from cqa_runtime.formats.json_values import read_json_values
-from cqa_runtime.formats.records import to_list, to_text
 from cqa_runtime.formats.text import DEFAULT_READING
+from cqa_runtime.formats.values import to_list, to_text
 from cqa_runtime.posts.threads import Thread, asked_at, helpful_answers
 from cqa_runtime.support.errors import InputError
 from cqa_runtime.text.tokeniser import answer_words, question_words
