@@ -20,7 +20,7 @@ from cqa_train.pairwise.answer_task import WHO, AnswerTask, all_answers, answer_
 from cqa_train.pairwise.pairs import padded, split_paired, trim, votes_of
 from cqa_train.pairwise.social import Network, Social
 from cqa_train.settings import Count, NonNegative, Positive
-from cqa_train.vectors.words import WordSettings, word_table
+from cqa_train.vectors.words import WordSettings, community_texts, word_table
 
 _USERS_PER_BATCH = 512
 
@@ -105,7 +105,7 @@ def draw_windows(
 
 def fit_method(corpus: Corpus, settings: Settings, options: Options) -> SocialAnswerModel:
     train, dev = split_paired(corpus, all_answers, WHO)
-    vocabulary, words = word_table(corpus.threads, settings, options.seed)
+    vocabulary, words = word_table(community_texts(corpus.threads), settings, options.seed)
     social = Social(
         corpus.threads if settings.social else [], settings.users if settings.social else None, settings.max_tokens
     )

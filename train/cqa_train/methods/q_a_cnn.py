@@ -13,7 +13,7 @@ from cqa_train.pairwise.answer_task import WHO, AnswerTask, all_answers, answer_
 from cqa_train.pairwise.cnn import CnnSettings, TrainingCnn
 from cqa_train.pairwise.pairs import split_paired
 from cqa_train.settings import build_settings
-from cqa_train.vectors.words import word_table
+from cqa_train.vectors.words import community_texts, word_table
 
 Settings = CnnSettings
 
@@ -36,7 +36,7 @@ def build_ranker(words: np.ndarray, settings: CnnSettings) -> QaCnn:
 
 def fit_method(corpus: Corpus, settings: CnnSettings, options: Options) -> AnswerModel:
     train, dev = split_paired(corpus, all_answers, WHO)
-    vocabulary, words = word_table(corpus.threads, settings, options.seed)
+    vocabulary, words = word_table(community_texts(corpus.threads), settings, options.seed)
     inputs = text_inputs(train + dev, vocabulary, settings.max_tokens)
     task = AnswerTask(build_ranker(words, settings), inputs, answer_rows(train + dev), len(train), settings.margin)
     task.mixed_precision = True

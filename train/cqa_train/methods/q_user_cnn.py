@@ -1,6 +1,7 @@
 """Q-USER-CNN (Zheng, Zhai and Zhang, 2018): the cosine of a question's CNN encoding and a user's vector."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import combinations
 from pathlib import Path
 
@@ -32,7 +33,7 @@ from cqa_train.pairwise.pairs import (
 from cqa_train.settings import Count
 from cqa_train.vectors.files import read_vectors, starting_table, write_vectors
 from cqa_train.vectors.walks import Graph, deepwalk
-from cqa_train.vectors.words import word_table
+from cqa_train.vectors.words import community_texts, word_table
 
 _MOST_ALONGSIDE = 50  # Edges grow with the square of a thread's answerers.
 
@@ -81,18 +82,24 @@ class QUserCnn(Task):
 
 def contenders(thread: Thread) -> list[Answer]:
     """Each helper's best answer."""
-    return spread(list({answer.user: answer for answer in sorted(helpful_answers(thread), key=votes_of)}.values()))
+    worst_first = sorted(helpful_answers(thread), key=votes_of)
+    best_of_each = {answer.user: answer for answer in worst_first}
+    return spread(list(best_of_each.values()))
 
 
 def build_task(corpus: Corpus, settings: Settings, seed: int) -> tuple[QUserCnn, Vocabulary, list[str]]:
-    train, dev = split_paired(corpus.settled(), contenders, "answerers besides the asker")
-    vocabulary, words = word_table(corpus.threads, settings, seed)
     users = sorted({answer.user or "" for thread in corpus.threads for answer in helpful_answers(thread)})
+    train, dev = split_paired(corpus.settled(), contenders, "answerers besides the asker")
+    # Each has its own stream of chance, and their kernels let go of Python's lock.
+    with ThreadPoolExecutor(1) as beside:
+        word_job = beside.submit(word_table, community_texts(corpus.threads), settings, seed)
+        people = _user_table(corpus.threads, users, settings, seed)
+        vocabulary, words = word_job.result()
     rows = {user: row for row, user in enumerate(users)}
     answers = list(map(contenders, train + dev))
     task = QUserCnn(
         TrainingCnn(words, settings),
-        _user_table(corpus.threads, users, settings, seed),
+        people,
         vocabulary.matrix([question_words(thread, settings.max_tokens) for thread in train + dev]),
         padded([[rows[answer.user or ""] for answer in row] for row in answers], 0, np.int64),
         padded([list(map(votes_of, row)) for row in answers], np.nan),
@@ -129,10 +136,11 @@ def reference(run: ExpertModel, deployed: ExpertModel, questions: Sequence[Threa
 def social_edges(threads: Sequence[Thread]) -> Iterator[tuple[str, str]]:
     """Who answered whom, and who answered alongside whom."""
     for thread in threads:
+        helpers = [answer.user or "" for answer in helpful_answers(thread)]
         if thread.asker:
-            yield from ((thread.asker, answer.user or "") for answer in helpful_answers(thread))
+            yield from ((thread.asker, helper) for helper in helpers)
         # By name, so that the graph does not depend on votes.
-        yield from combinations(sorted({a.user or "" for a in helpful_answers(thread)})[:_MOST_ALONGSIDE], 2)
+        yield from combinations(sorted(set(helpers))[:_MOST_ALONGSIDE], 2)
 
 
 def _user_table(threads: Sequence[Thread], users: list[str], settings: Settings, seed: int) -> np.ndarray:

@@ -1,12 +1,11 @@
 """Random walks on a graph, and DeepWalk."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable
 
 import numpy as np
 
 from cqa_train.vectors.files import Vectors
-from cqa_train.vectors.skipgram import skipgram
+from cqa_train.vectors.skipgram import Sequences, skipgram
 
 
 class Graph:
@@ -30,21 +29,12 @@ class Graph:
         return np.stack(steps, axis=1)
 
 
-@dataclass
-class _Sentences:
-    """gensim reads its corpus twice, so the same walks are drawn again in place of being kept."""
-
-    graph: Graph
-    names: list[str]
-    rounds: int
-    length: int
-    seed: int
-
-    def __iter__(self) -> Iterator[list[str]]:
-        random, names = np.random.default_rng(self.seed), np.array(self.names, object)
-        for _ in range(self.rounds):
-            yield from names[self.graph.walks(random.permutation(len(names)), self.length, random)].tolist()
-
-
 def deepwalk(graph: Graph, names: list[str], size: int, rounds: int, length: int, seed: int) -> Vectors:
-    return skipgram(_Sentences(graph, names, rounds, length, seed), size, epochs=1, min_count=1, seed=seed)
+    """Skip-gram over `rounds` walks from every node."""
+    random = np.random.default_rng([seed, len(names)])
+
+    def one_round() -> Sequences:
+        walks = graph.walks(random.permutation(len(names)), length, random)
+        return Sequences(walks.ravel(), np.full(len(walks), length))
+
+    return dict(zip(names, skipgram(one_round, rounds, len(names), size, seed), strict=True))
