@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from hypothesis import given, strategies
 
+from cqa_runtime.answers import words as reading
 from cqa_runtime.answers.bags import Lexicon
-from cqa_runtime.answers.features import FEATURES, AnswerFeatures
+from cqa_runtime.answers.features import FEATURES, PRETRAINED_FEATURES, AnswerFeatures
 from cqa_runtime.answers.marks import Marks
 from cqa_runtime.answers.records import Records
 from cqa_runtime.formats.dates import parse_date
@@ -22,6 +23,7 @@ LEXICON = Lexicon(
     Vocabulary(["<pad>", "<unknown>", "rye", "dough", "salt"]),
     np.array([0, 0, 3, 4, 2], np.float32),
     np.array([[0, 0], [0, 0], [1, 0], [0, 1], [-1, 0]], np.float32),
+    np.array([[0, 0], [0, 0], [0, 1], [0, 1], [1, 0]], np.float32),
 )
 MARKS = {
     Marks.ellipses: r"\.\.+|…",
@@ -50,9 +52,9 @@ def past():
     )
 
 
-def described(threads, names=tuple(FEATURES)):
-    values, tokens = AnswerFeatures(names, LEXICON, Records(past()), 200)(threads)
-    return [dict(zip(names, row.tolist(), strict=True)) for row in values], tokens
+def described(threads, names=(*FEATURES, *PRETRAINED_FEATURES)):
+    inputs = AnswerFeatures(names, LEXICON, Records(past()), 200)(threads)
+    return [dict(zip(names, row.tolist(), strict=True)) for row in inputs["answer_features"]], inputs["answer_tokens"]
 
 
 def test_each_feature_has_the_value_worked_out_by_hand():
@@ -65,7 +67,8 @@ def test_each_feature_has_the_value_worked_out_by_hand():
     thread = Thread(title="rye", body="dough", asker="q", created=parse_date("2024-02-01"), answers=answers)
     other = Thread(title="salt", answers=[Answer(user="a", text="rye dough " * 20), Answer(user=None)])
     (_, ownerless, last, first, askers), tokens = described([other, thread])
-    # The last answer has nine words. Its terms are rye, dough and salt, whose weighted vectors sum to (1, 4).
+    # The last answer has nine words. Its terms are rye, dough and salt, whose weighted vectors sum to (1, 4),
+    # and to (2, 7) for the distilled ones.
     turn = {"place": log(3), "within_a_day": 1, "since_question": log(8), "since_previous": log(4), "follows_asker": 1}
     turn |= {"earlier_by_author": log(2), "earlier_by_asker": log(2)}
     record = {"has_record": 1, "author_answers": log(3), "author_answers_60d": log(3), "author_days": log(32)}
@@ -79,6 +82,11 @@ def test_each_feature_has_the_value_worked_out_by_hand():
     shared = {"overlap_with_earlier": 4 / 30, "similarity_to_earlier": -1 / sqrt(17)}
     shared |= {"overlap_with_question": sqrt(25 / sqrt(29 * 25 + 1)), "similarity_to_question": 19 / 5 / sqrt(17)}
     shared |= {"overlap_with_title": sqrt(9 / sqrt(29 * 9 + 1)), "similarity_to_title": 1 / sqrt(17)}
+    shared |= {
+        "meaning_of_earlier": 2 / sqrt(53),
+        "meaning_of_question": 7 / sqrt(53),
+        "meaning_of_title": 7 / sqrt(53),
+    }
     assert last == pytest.approx(dict.fromkeys(FEATURES, 0) | turn | record | words | style | shared, abs=1e-6)
     assert first["is_first"] == first["is_short"] == first["starts_in_lower_case"] == 1
     assert askers["by_asker"] == ownerless["ownerless"] == 1 and ownerless["has_record"] == 0
@@ -101,6 +109,16 @@ def test_marks_are_what_their_patterns_match(texts):
     marks = Marks(texts)
     for count, pattern in MARKS.items():
         assert count(marks).tolist() == [len(re.findall(pattern, text)) for text in texts]
+
+
+def test_the_cache_of_a_large_job_reads_the_same_words(monkeypatch):
+    texts = ["Rye, oat-oat and  dough salt", "", "rye é spelt", "one two three four five rye"]
+    plain = reading.WordReader(LEXICON.vocabulary)(texts)
+    monkeypatch.setattr(reading, "_CHARACTERS_BEFORE_CACHE", 0)
+    monkeypatch.setattr(reading, "_WORDS_CACHED", 3)
+    cached = reading.WordReader(LEXICON.vocabulary)(texts)
+    assert cached.counts.tolist() == [6, 0, 3, 6] and cached.numbers.tolist() == plain.numbers.tolist()
+    assert len(set(cached.numbers.tolist())) == 12
 
 
 def test_a_record_holds_nothing_from_its_own_moment_and_everything_if_undated():

@@ -15,11 +15,12 @@ from cqa_train.pairwise.social import Social
 from cqa_train.training import fit_run, train
 from cqa_train.vectors.files import read_vectors
 from cqa_train.vectors.glove import glove
-from cqa_train.vectors.walks import Graph
+from cqa_train.vectors.walks import Graph, deepwalk
+from cqa_train.vectors.words import word2vec
 from support import PLAIN_ROUTER, PLANTED, SMALL_CNN, cli, cli_without, read_lines, users_of, write_lines
 
 RANKERS = {
-    "answers": {},
+    "answers": {"pretrained": "none", "epochs": 8},
     "q-a-cnn": {name: value for name, value in SMALL_CNN.items() if name != "walks"},
     "crmnl": {"word_dimensions": 16, "dimensions": 16, "epochs": 6, "max_tokens": 20},
 }
@@ -100,11 +101,24 @@ def test_walks_follow_edges_and_a_node_with_none_stays_put():
     assert (np.abs(np.diff(walks[:60])) == 1).all() and walks[:60].max() == 2 and (walks[60:] == 3).all()
 
 
-def test_glove_groups_words_by_their_company():
+@pytest.mark.parametrize("learn", [glove, word2vec])
+def test_word_vectors_group_words_by_their_company(learn):
     chance = random.Random(0)
     texts = [chance.choices(chance.choice(["abcd", "wxyz"]), k=8) for _ in range(400)]
-    vectors = glove(texts, Vocabulary.count(texts, 1), 8, 30, 0)
+    vectors = learn(texts, Vocabulary.count(texts, 1), 8, 30, 0)
     assert vectors["a"] @ vectors["b"] > vectors["a"] @ vectors["x"] + 0.1
+
+
+def test_word2vec_survives_texts_with_no_known_word():
+    assert word2vec([["lone"], []], Vocabulary.count([], 1), 8, 2, 0) == {}
+
+
+def test_deepwalk_groups_nodes_by_their_neighbours():
+    ends = np.random.default_rng(0).integers(100, size=(2, 600, 2)) + np.array([0, 100])[:, None, None]
+    vectors = deepwalk(Graph(200, map(tuple, ends.reshape(-1, 2))), list(range(200)), 16, 10, 20, 0)
+    table = np.array(list(vectors.values()))
+    products = table @ table.T
+    assert products[:100, :100].min() > products[:100, 100:].max()
 
 
 def test_pretrained_vectors_in_each_format(tmp_path):
@@ -117,16 +131,13 @@ def test_pretrained_vectors_in_each_format(tmp_path):
         read_vectors(tmp_path / "glove.txt", {"rye"}, 100)
 
 
-def test_vectors_made_elsewhere_need_no_gensim(history, tmp_path):
-    settings = SMALL_CNN | {"epochs": 1}
-    first = fit_run(corpus_of(history, tmp_path), "q-user-cnn", settings | {"save_vectors": str(tmp_path)})
-    (tmp_path / "c.json").write_text(json.dumps(settings | {"word_vectors": "words.txt", "user_vectors": "users.txt"}))
-    process = cli_without(
-        ["gensim"], "cqa_train.cli.train", "threads.jsonl", "--method", "q-user-cnn", "--config", "c.json", cwd=tmp_path
+def test_a_seed_repeats_a_run_and_so_do_its_saved_vectors(history, tmp_path):
+    corpus, settings = corpus_of(history, tmp_path), SMALL_CNN | {"epochs": 1}
+    saved = {"word_vectors": str(tmp_path / "words.txt"), "user_vectors": str(tmp_path / "users.txt")}
+    first, *others = (
+        fit_run(corpus, "q-user-cnn", settings | more) for more in ({"save_vectors": str(tmp_path)}, {}, saved)
     )
-    assert json.loads(process.stdout)["training"]["dev_score"] == pytest.approx(
-        first.manifest.training["dev_score"], abs=0.05
-    )
+    assert all(np.array_equal(other.users.vectors, first.users.vectors) for other in others)
 
 
 @pytest.mark.parametrize("method", RANKERS)

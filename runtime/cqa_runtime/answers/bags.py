@@ -1,14 +1,13 @@
 """The words of a batch of texts, as sparse rows of terms."""
 
-from collections.abc import Sequence
 from functools import cached_property
-from itertools import chain, repeat
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from cqa_runtime.support.columns import starts_of
+from cqa_runtime.answers.words import Words
+from cqa_runtime.support.columns import stable_order, starts_of
 from cqa_runtime.text.vocabulary import UNKNOWN, Vocabulary
 
 _SMALLEST_NORM = 1e-6
@@ -19,30 +18,28 @@ class Lexicon(NamedTuple):
 
     vocabulary: Vocabulary
     idf: np.ndarray
-    vectors: np.ndarray
+    vectors: np.ndarray  # Learned from the community's own text.
+    distilled: np.ndarray | None = None  # Fitted to imitate a pretrained sentence encoder.
 
 
 class Bags:
     """The counts are of whole texts. Everything else is of the distinct words among a text's first `limit`."""
 
-    def __init__(self, texts: Sequence[Sequence[str]], lexicon: Lexicon, limit: int | None = None) -> None:
-        self._lexicon, known = lexicon, len(lexicon.vocabulary)
-        self.word_counts = np.array(list(map(len, texts)))
-        owners = np.repeat(np.arange(len(texts)), self.word_counts)
-        words = _numbered(list(chain.from_iterable(texts)), lexicon.vocabulary)
-        self.unknown_counts = self._per_text(owners[words >= known])
-        self.distinct_counts = self._per_text(_distinct_pairs(owners, words)[0])
+    def __init__(self, texts: Words, lexicon: Lexicon, limit: int | None = None) -> None:
+        self._lexicon, known, self.word_counts = lexicon, len(lexicon.vocabulary), texts.counts
+        owners = np.repeat(np.arange(len(texts.counts)), texts.counts)
+        self.unknown_counts = self._per_text(owners[texts.numbers >= known])
+        places = np.arange(len(owners)) - np.repeat(starts_of(texts.counts)[:-1], texts.counts)
+        owners, words, is_read = _distinct(owners, texts.numbers, places < (limit or len(places)))
+        self.distinct_counts = self._per_text(owners)
 
-        if limit is not None:
-            is_read = np.arange(len(words)) < starts_of(self.word_counts)[owners] + limit
-            owners, words = owners[is_read], words[is_read]
-        owners, words = _distinct_pairs(owners, words)
+        owners, words = owners[is_read], words[is_read]
         is_term = words < known
         self._token_counts, self._tokens = self._per_text(owners), np.where(is_term, words, UNKNOWN)
         self._owners, self._terms = owners[is_term], words[is_term]
         self.term_counts = self._per_text(self._owners)
-        weights = lexicon.idf[self._terms]
-        self._rows = sparse.csr_array((weights, self._terms, starts_of(self.term_counts)), (len(texts), known))
+        shape = len(texts.counts), known
+        self.rows = sparse.csr_array((lexicon.idf[self._terms], self._terms, starts_of(self.term_counts)), shape)
 
     def tokens(self) -> np.ndarray:
         """[text, word] vocabulary rows, padded with zeros."""
@@ -53,23 +50,28 @@ class Bags:
     @cached_property
     def weights(self) -> np.ndarray:
         """The sum of each text's squared IDFs."""
-        return self._per_text(self._owners, np.square(self._rows.data))
+        return self._per_text(self._owners, np.square(self.rows.data))
 
     @cached_property
     def directions(self) -> np.ndarray:
         """The direction of the IDF-weighted sum of each text's term vectors."""
-        return unit_rows(self._rows @ self._lexicon.vectors)
+        return unit_rows(self.rows @ self._lexicon.vectors)
+
+    @cached_property
+    def meanings(self) -> np.ndarray:
+        """The same for the distilled vectors, which comes close to the sentence encoder's own vector."""
+        return unit_rows(self.rows @ self._lexicon.distilled)
 
     def weight_shared_with(self, others: "Bags", partners: np.ndarray) -> np.ndarray:
         """The weight of the terms that each text shares with its partner among the others."""
-        return self._rows.multiply(others._rows[partners]).sum(axis=1)
+        return self.rows.multiply(others.rows[partners]).sum(axis=1)
 
     def weight_repeated(self, groups: np.ndarray) -> np.ndarray:
         """The weight of each text's terms that an earlier text of its group has too."""
-        _, first_uses = np.unique(groups[self._owners] << 32 | self._terms, return_index=True)
-        repeated = np.square(self._rows.data)
-        repeated[first_uses] = 0
-        return self._per_text(self._owners, repeated)
+        order = stable_order(self._terms)
+        terms, owners = self._terms[order], self._owners[order]
+        is_repeat = (np.diff(terms, prepend=-1) == 0) & (np.diff(groups[owners], prepend=-1) == 0)
+        return self._per_text(owners[is_repeat], np.square(self._lexicon.idf[terms[is_repeat]]))
 
     def _per_text(self, owners: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         return np.bincount(owners, weights, len(self.word_counts))
@@ -79,17 +81,8 @@ def unit_rows(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(_SMALLEST_NORM)
 
 
-def _numbered(words: list[str], vocabulary: Vocabulary) -> np.ndarray:
-    """Each word's row in the vocabulary. Unknown words are numbered from its end, so that they stay distinct."""
-    numbers = np.fromiter(map(vocabulary.rows.get, words, repeat(UNKNOWN)), np.int64, len(words))
-    unknown = np.flatnonzero(numbers == UNKNOWN)
-    strangers: dict[str, int] = {}
-    numbers[unknown] = [strangers.setdefault(words[at], len(strangers)) for at in unknown.tolist()]
-    numbers[unknown] += len(vocabulary)
-    return numbers
-
-
-def _distinct_pairs(owners: np.ndarray, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    keys = np.sort(owners << 32 | words)
-    keys = keys[np.diff(keys, prepend=-1) != 0]
-    return keys >> 32, keys & 0xFFFFFFFF
+def _distinct(owners: np.ndarray, words: np.ndarray, is_read: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each text's distinct words, and whether any use of each is read. Packing the three makes this one sort."""
+    keys = np.sort(owners << 32 | words.astype(np.int64) << 1 | ~is_read)
+    keys = keys[np.diff(keys >> 1, prepend=-1) != 0]
+    return keys >> 32, keys >> 1 & 0x7FFFFFFF, keys & 1 == 0

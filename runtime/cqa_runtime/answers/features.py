@@ -11,29 +11,32 @@ import numpy as np
 from cqa_runtime.answers.bags import Bags, Lexicon, unit_rows
 from cqa_runtime.answers.marks import Marks
 from cqa_runtime.answers.records import Records
-from cqa_runtime.answers.turns import NOBODY, Turns, in_posting_order  # noqa: F401
+from cqa_runtime.answers.turns import NOBODY, Turns
+from cqa_runtime.answers.words import WordReader
 from cqa_runtime.posts.threads import Thread
 from cqa_runtime.support.errors import CqaError
-from cqa_runtime.text.tokeniser import question_words, strip_markup, tokenise
+from cqa_runtime.text.tokeniser import question_text, strip_markup
 
 _HOURS_PER_DAY = 24
 _FEW_WORDS = 5
+_QUESTION_DIMENSIONS = 32  # Of its meaning. The first ones hold the most, and say what kind of question it is.
 
 
 class Facts:
     """What features are computed from. Each column has a row for each answer, in the order of `turns`."""
 
-    def __init__(self, threads: Sequence[Thread], lexicon: Lexicon, records: Records, limit: int) -> None:
+    def __init__(self, threads: Sequence[Thread], read: Callable[..., Bags], records: Records, limit: int) -> None:
         self.turns = turns = Turns(threads)
         self.record = records.before([answer.user for answer in turns.answers], turns.asked)
         self.written = [answer.text or "" for answer in turns.answers]
         self.plain = [strip_markup(text).strip() for text in self.written]
         self.marks = Marks(self.plain)
-        self.answers = Bags(list(map(tokenise, self.plain)), lexicon, limit)
+        self.answers = read(self.plain, limit)
         self.log_length = np.log1p(self.answers.word_counts)
-        # These two have a row for each thread.
-        self.questions = Bags([question_words(thread, limit) for thread in threads], lexicon)
-        self.titles = Bags([tokenise(thread.title or "") for thread in threads], lexicon)
+        # These have a row for each thread.
+        self.questions = read(list(map(question_text, threads)), limit)
+        self.question_lengths = np.minimum(self.questions.word_counts, limit)
+        self.titles = read([thread.title or "" for thread in threads])
 
 
 Feature = Callable[[Facts], np.ndarray]
@@ -60,9 +63,8 @@ def _matches(texts: list[str], *patterns: str) -> np.ndarray:
     return np.log1p(np.sum(counts, axis=0))
 
 
-def _similarity_to_earlier(facts: Facts) -> np.ndarray:
-    directions = facts.answers.directions
-    return np.vecdot(directions, unit_rows(facts.turns.earlier_sum(directions)))
+def _cosine_with_earlier(facts: Facts, vectors: np.ndarray) -> np.ndarray:
+    return np.vecdot(vectors, unit_rows(facts.turns.earlier_sum(vectors)))
 
 
 def _overlap(facts: Facts, asked: Bags) -> np.ndarray:
@@ -70,10 +72,6 @@ def _overlap(facts: Facts, asked: Bags) -> np.ndarray:
     threads = facts.turns.thread
     lengths = np.sqrt(facts.answers.weights * asked.weights[threads] + 1)
     return np.sqrt(facts.answers.weight_shared_with(asked, threads) / lengths)
-
-
-def _similarity(facts: Facts, asked: Bags) -> np.ndarray:
-    return np.vecdot(facts.answers.directions, asked.directions[facts.turns.thread])
 
 
 # The small numbers in denominators pull a mean of few values towards zero.
@@ -108,7 +106,7 @@ FEATURES: dict[str, Feature] = {
     "distinct_share": lambda f: f.answers.distinct_counts / np.maximum(f.answers.word_counts, 1),
     "unknown_share": lambda f: f.answers.unknown_counts / (f.answers.word_counts + 2),
     "rarity": lambda f: np.sqrt(f.answers.weights / (f.answers.term_counts + 1)),
-    "question_length": lambda f: np.log1p(f.questions.word_counts[f.turns.thread]),
+    "question_length": lambda f: np.log1p(f.question_lengths[f.turns.thread]),
     # Its style and structure.
     "ends_in_question": lambda f: np.array([text.endswith(("?", "？")) for text in f.plain]),
     "starts_in_lower_case": lambda f: np.array([text[:1].islower() for text in f.plain]),
@@ -127,13 +125,19 @@ FEATURES: dict[str, Feature] = {
     "list_items": lambda f: _matches(f.written, "<li>", r"\n[^\S\n]*+(?:[-*]|\d++\.) "),
     "code": lambda f: _matches(f.written, "<code>", "`"),
     "emphasis": lambda f: _matches(f.written, r"<(?:strong|b|h\d)>", r"\*\*"),
-    # What it shares with earlier answers and with the question: terms (overlap), or meaning (similarity).
+    # What it shares with earlier answers and with the question: terms (overlap), or word vectors (similarity).
     "overlap_with_earlier": lambda f: f.answers.weight_repeated(f.turns.thread) / (f.answers.weights + 1),
-    "similarity_to_earlier": _similarity_to_earlier,
+    "similarity_to_earlier": lambda f: _cosine_with_earlier(f, f.answers.directions),
     "overlap_with_question": lambda f: _overlap(f, f.questions),
-    "similarity_to_question": lambda f: _similarity(f, f.questions),
+    "similarity_to_question": lambda f: np.vecdot(f.answers.directions, f.questions.directions[f.turns.thread]),
     "overlap_with_title": lambda f: _overlap(f, f.titles),
-    "similarity_to_title": lambda f: _similarity(f, f.titles),
+    "similarity_to_title": lambda f: np.vecdot(f.answers.directions, f.titles.directions[f.turns.thread]),
+}
+# These need distilled vectors.
+PRETRAINED_FEATURES: dict[str, Feature] = {
+    "meaning_of_earlier": lambda f: _cosine_with_earlier(f, f.answers.meanings),
+    "meaning_of_question": lambda f: np.vecdot(f.answers.meanings, f.questions.meanings[f.turns.thread]),
+    "meaning_of_title": lambda f: np.vecdot(f.answers.meanings, f.titles.meanings[f.turns.thread]),
 }
 
 
@@ -141,13 +145,24 @@ class AnswerFeatures:
     """Computes the features with these names."""
 
     def __init__(self, names: Sequence[str], lexicon: Lexicon, records: Records, limit: int) -> None:
-        if unknown := [name for name in names if name not in FEATURES]:
+        known = FEATURES | PRETRAINED_FEATURES
+        if unknown := [name for name in names if name not in known]:
             raise CqaError(f"this model reads the feature {unknown[0]}, which this cqa does not know; upgrade cqa")
-        self._features = [FEATURES[name] for name in names]
+        self._features = [known[name] for name in names]
         self._lexicon, self._records, self._limit = lexicon, records, limit
+        self._read_words = WordReader(lexicon.vocabulary)
 
-    def __call__(self, threads: Sequence[Thread]) -> tuple[np.ndarray, np.ndarray]:
-        """[answer, feature] values and [answer, word] tokens, for the answers in the order that the threads list."""
-        facts = Facts(threads, self._lexicon, self._records, self._limit)
-        values = np.stack([feature(facts) for feature in self._features], axis=1, dtype=np.float32)
-        return values[facts.turns.as_given], facts.answers.tokens()[facts.turns.as_given]
+    def __call__(self, threads: Sequence[Thread]) -> dict[str, np.ndarray]:
+        """The network's inputs. Each has a row for each answer, in the order that the threads list them."""
+        facts = Facts(threads, self._bags, self._records, self._limit)
+        inputs = {
+            "answer_features": np.stack([feature(facts) for feature in self._features], axis=1, dtype=np.float32),
+            "answer_tokens": facts.answers.tokens(),
+        }
+        if self._lexicon.distilled is not None:
+            asked = facts.questions.meanings[facts.turns.thread, :_QUESTION_DIMENSIONS]
+            inputs["answer_meanings"] = np.hstack([facts.answers.meanings, asked])
+        return {name: rows[facts.turns.as_given] for name, rows in inputs.items()}
+
+    def _bags(self, texts: Sequence[str], limit: int | None = None) -> Bags:
+        return Bags(self._read_words(texts), self._lexicon, limit)

@@ -32,10 +32,14 @@ def text_inputs(threads: Sequence[Thread], vocabulary: Vocabulary, limit: int) -
 def feature_inputs(threads: Sequence[Thread], describe: AnswerFeatures) -> Inputs:
     answered = [thread for thread in threads if named_answers(thread)]
     batches = (answered[first : first + _THREADS_AT_ONCE] for first in range(0, len(answered), _THREADS_AT_ONCE))
-    features, tokens = zip(*map(describe, batches), strict=True)
-    width = max(matrix.shape[1] for matrix in tokens)
-    padded = [np.pad(matrix, ((0, 0), (0, width - matrix.shape[1]))) for matrix in tokens]
-    return {"answer_features": np.concatenate(features), "answer_tokens": np.concatenate(padded)}
+    parts = list(map(describe, batches))
+    return {name: _stacked([part[name] for part in parts]) for name in parts[0]}
+
+
+def _stacked(matrices: list[np.ndarray]) -> np.ndarray:
+    """One below another, padded to the widest."""
+    width = max(matrix.shape[1] for matrix in matrices)
+    return np.concatenate([np.pad(matrix, ((0, 0), (0, width - matrix.shape[1]))) for matrix in matrices])
 
 
 class InputBuilder:
@@ -44,7 +48,7 @@ class InputBuilder:
         self._limit: int = model.manifest.settings["max_tokens"]
         self._describe = None
         if isinstance(model, FeatureAnswerModel):
-            lexicon = Lexicon(self._vocabulary, model.idf, model.ranker["vectors"])
+            lexicon = Lexicon(self._vocabulary, model.idf, model.ranker["vectors"], model.distilled)
             names = model.manifest.signals.answer_features
             self._describe = AnswerFeatures(names, lexicon, Records(model.history), self._limit)
         if isinstance(model, SocialAnswerModel):

@@ -182,6 +182,7 @@ class FeatureAnswerModel(AnswerModel):
     """Our own answer ranker, which also reads counted features and its authors' records."""
 
     idf: Annotated[np.ndarray, "idf.npy"]
+    distilled: Annotated[np.ndarray | None, "distilled.npy"] = None  # Term vectors from a pretrained encoder.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

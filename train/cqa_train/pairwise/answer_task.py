@@ -12,6 +12,7 @@ from cqa_train.loop import Task
 from cqa_train.pairwise.pairs import ordered_pairs, padded, pair_accuracy, pair_hinge, spread, trim, votes_of
 
 WHO = "answers"
+_NO_ANSWER = -1
 
 
 def all_answers(thread: Thread) -> list[Answer]:
@@ -47,27 +48,27 @@ class AnswerTask(Task):
         super().__init__()
         self.ranker, self.examples, self.margin = ranker, examples, margin
         self._names = list(inputs)
-        rows = padded([[row for row, _ in group] for group in groups], -1, np.int64)
-        self.hold(
-            **inputs, rows=rows, votes=padded([[worth(answer) for _, answer in group] for group in groups], np.nan)
-        )
+        rows = padded([[row for row, _ in group] for group in groups], _NO_ANSWER, np.int64)
+        votes = padded([[worth(answer) for _, answer in group] for group in groups], np.nan)
+        self.hold(**inputs, rows=rows, votes=votes)
         self.lengths = np.array([len(group) for group in groups[:examples]])
         self.pairs_per_thread = int(ordered_pairs(self.votes[:examples]).sum()) / examples
 
     def gather(self, batch: Tensor) -> tuple[dict[str, Tensor], int]:
         """The ranker's inputs for these groups, and how many answers each is padded to."""
-        rows = (trim(self.rows[batch] + 1) - 1).clamp(min=0)
+        width = trim(self.rows[batch] != _NO_ANSWER).shape[1]
+        rows = self.rows[batch, :width].clamp(min=0)  # Padding borrows the first answer, and its score is ignored.
         inputs = {}
         for name in self._names:
             if name == "answer_thread":
-                inputs[name] = torch.arange(rows.numel(), device=rows.device) // rows.shape[1]
+                values = torch.arange(rows.numel(), device=rows.device) // width
             elif name.startswith("answer"):
-                inputs[name] = self.get_buffer(name)[rows.flatten()]
+                values = self.get_buffer(name)[rows.flatten()]
             else:
-                inputs[name] = self.get_buffer(name)[self.get_buffer("answer_thread")[rows[:, 0]]]
-        return {name: trim(value) if name.endswith("tokens") else value for name, value in inputs.items()}, rows.shape[
-            1
-        ]
+                threads = self.get_buffer("answer_thread")[rows[:, 0]]
+                values = self.get_buffer(name)[threads]
+            inputs[name] = trim(values) if name.endswith("tokens") else values
+        return inputs, width
 
     def run(self, inputs: Mapping[str, Tensor]) -> Tensor:
         return self.ranker(**inputs)

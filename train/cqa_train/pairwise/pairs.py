@@ -33,10 +33,12 @@ def split_paired(corpus: Corpus, contenders: Contenders, who: str) -> tuple[list
     train, dev = corpus.split(lambda thread: len(set(map(votes_of, contenders(thread)))) > 1)
     if not train:
         contested = sum(len(contenders(thread)) > 1 for thread in corpus.threads)
-        cause = f"in all {contested} threads with two {who}, the votes are equal or missing"
+        cause = f"no thread has two {who}"
+        if contested:
+            cause = f"in all {contested} threads with two {who}, the votes are equal or missing"
         raise CqaError(
             "this method learns from pairs of a better-voted and a worse-voted answer, and there are none: "
-            f"{cause if contested else f'no thread has two {who}'}. --method router needs no votes"
+            f"{cause}. --method router needs no votes"
         )
     return train, dev
 
@@ -59,13 +61,19 @@ def pair_hinge(scores: Tensor, votes: Tensor, margin: float) -> Tensor:
     return (shortfall * ordered_pairs(votes)).sum((1, 2))
 
 
+def dev_batches(votes: Tensor, first: int) -> Sequence[Tensor]:
+    """The threads from `first` on."""
+    return torch.arange(first, len(votes), device=votes.device).split(_DEV_BATCH) if first < len(votes) else ()
+
+
 def pair_accuracy(score: Callable[[Tensor], Tensor], votes: Tensor, first: int) -> float | None:
     """The share of pairs that `score` orders rightly, in the threads from `first` on."""
-    if first == len(votes):
-        return None
-    batches = torch.arange(first, len(votes), device=votes.device).split(_DEV_BATCH)
-    right = sum(int((ordered_pairs(score(batch)) & ordered_pairs(votes[batch])).sum()) for batch in batches)
-    return right / int(ordered_pairs(votes[first:]).sum())
+    right = pairs = 0
+    for batch in dev_batches(votes, first):
+        truth = ordered_pairs(votes[batch])
+        right += int((ordered_pairs(score(batch)) & truth).sum())
+        pairs += int(truth.sum())
+    return right / pairs if pairs else None
 
 
 def trim(tokens: Tensor) -> Tensor:
