@@ -1,7 +1,7 @@
 """Models and question files for the speed benchmarks, made from real data and kept in the work folder."""
 
 import json
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import numpy as np
 
@@ -106,4 +106,9 @@ def _with_users(model, count, random_users):
         return model
     state = model.state
     slots = np.concatenate([state.slots, np.arange(real, count, dtype=np.int32)])
-    return replace(model, state=replace(state, hidden=state.hidden[rows], volumes=state.volumes[rows], slots=slots))
+    state = replace(state, hidden=state.hidden[rows], volumes=state.volumes[rows], slots=slots)
+    for name in ("record", "waiting"):
+        if by_user := getattr(state, name):
+            grown = {part.name: getattr(by_user, part.name)[rows] for part in fields(by_user)}
+            state = replace(state, **{name: replace(by_user, **grown)})
+    return replace(model, state=state)

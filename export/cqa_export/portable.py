@@ -21,10 +21,11 @@ from cqa_runtime.routing.batches import MOST_REPEATED
 from cqa_runtime.routing.router import Router
 from cqa_runtime.routing.state.keys import MOST_TAGS, TAG_MARK
 from cqa_runtime.store import folder
-from cqa_runtime.store.model import ExpertModel, Model
+from cqa_runtime.store.model import ExpertModel, Model, RouterModel
 from cqa_runtime.support.errors import CqaError
 from cqa_runtime.support.files import PathLike, sync_folder, write_json
 from cqa_runtime.text import tokeniser
+from cqa_runtime.text.sentences import _CHARACTERS_PER_PIECE as CHARACTERS_PER_PIECE
 from cqa_runtime.text.vocabulary import UNKNOWN
 
 _ABOUT = "about.json"
@@ -33,8 +34,11 @@ _TOP = 10
 _TRIAL_WORDS, _WORDS_PER_TITLE = 30, 6
 
 
-class About(Struct, kw_only=True):
+class _Mark(Struct):
     format: Literal["cqa-portable"]
+
+
+class About(_Mark, kw_only=True):
     version: int = 1
     method: str
     date: datetime | None
@@ -44,6 +48,9 @@ class About(Struct, kw_only=True):
     most_tags: int
     title_weight: int
     most_repeated: int
+    # What a transformer reads of a question.
+    most_pieces: int
+    most_characters: int
 
 
 class TestVector(Struct):
@@ -83,13 +90,14 @@ def check_portable_folder(path: PathLike) -> None:
     if not place.exists() or (place.is_dir() and not any(place.iterdir())):
         return
     try:
-        msgspec.json.decode((place / _ABOUT).read_bytes(), type=About)
+        msgspec.json.decode((place / _ABOUT).read_bytes(), type=_Mark)
     except (OSError, ValueError):
         raise CqaError(f"{place} is not a portable folder, so it is left alone; choose another") from None
 
 
 def _write_files(model: ExpertModel, place: Path) -> None:
     manifest, users = model.manifest, model.users
+    most_pieces = len(model.encoder.get("sentence.positions", ()))
     about = About(
         format="cqa-portable",
         method=manifest.method,
@@ -100,6 +108,8 @@ def _write_files(model: ExpertModel, place: Path) -> None:
         most_tags=0 if manifest.encoder == "cnn" else MOST_TAGS,
         title_weight=manifest.settings.get("title_weight", 1),
         most_repeated=MOST_REPEATED,
+        most_pieces=most_pieces,
+        most_characters=most_pieces * CHARACTERS_PER_PIECE,
     )
     write_json(place / _ABOUT, about)
     write_json(place / "vocabulary.json", model.vocabulary)
@@ -107,6 +117,8 @@ def _write_files(model: ExpertModel, place: Path) -> None:
     np.save(place / "people.npy", np.column_stack([users.vectors * users.scale[:, None], users.bias]))
     (place / "encoder.onnx").write_bytes(_with_queries(model.encoder_graph, users.vectors.shape[1]))
     (place / "tokeniser.py").write_text(_tokeniser_source(), "utf-8")
+    if isinstance(model, RouterModel) and model.piece_tokeniser:
+        (place / "pieces.json").write_bytes(model.piece_tokeniser)
 
 
 def _with_queries(encoder_graph: bytes, size: int) -> bytes:

@@ -3,12 +3,13 @@
 import json
 from collections.abc import Sequence
 from functools import cache
+from itertools import zip_longest
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 from unicodedata import normalize
 
-from cqa_runtime.text.tokeniser import question_words, tokenise
+from cqa_runtime.text.tokeniser import question_words, strip_markup, tokenise
 
 _PADDING, _UNKNOWN = 0, 1
 
@@ -27,7 +28,28 @@ def token_ids(title: str, body: str | None = None, tags: Sequence[str] = ()) -> 
         # Repeats make the title and the tags weigh more than the body. The rarest terms have the highest ids.
         stressed = sorted(_ids(title_words) + tag_ids, reverse=True)[: about["most_repeated"]]
         terms += sorted(set(stressed)) * (about["title_weight"] - 1)
-    return terms or [_PADDING]
+    if about["encoder"] == "bag":
+        return terms or [_PADDING]
+    # A transformer takes word pieces and terms by turns.
+    pairs = zip_longest(_pieces(title, body, tags), terms, fillvalue=_PADDING)
+    return [token for pair in pairs for token in pair] or [_PADDING, _PADDING]
+
+
+def _pieces(title: str, body: str | None, tags: Sequence[str]) -> list[int]:
+    """Each word piece's id plus one, which keeps zero for padding."""
+    listed_tags = f"[{', '.join(tags)}]" if tags else ""
+    text = " ".join(f"{title} {listed_tags} {strip_markup(body or '')}".split())
+    return [piece + 1 for piece in _piece_tokeniser().encode(text[: _read("about.json")["most_characters"]]).ids]
+
+
+@cache
+def _piece_tokeniser() -> Any:
+    from tokenizers import Tokenizer
+
+    tokeniser = Tokenizer.from_file(str(Path(__file__).with_name("pieces.json")))
+    tokeniser.no_padding()
+    tokeniser.enable_truncation(_read("about.json")["most_pieces"])
+    return tokeniser
 
 
 def _ids(terms: Sequence[str]) -> list[int]:

@@ -24,7 +24,7 @@ def small_transformer(model, family, pools_first_piece=False):
     for weight in network.parameters():
         weight += 0.3 * torch.randn_like(weight)
     random = np.random.default_rng(0)
-    terms, weight, bias = (random.standard_normal(shape, np.float32) for shape in ((60, 14), (8, 16), 8))
+    terms, weight, bias = (random.standard_normal(shape, np.float32) for shape in ((400, 14), (8, 16), 8))
     terms[0] = 0
 
     def encode(pieces, term_rows):

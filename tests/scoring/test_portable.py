@@ -68,6 +68,23 @@ def test_scale_and_bias_are_folded_into_a_cnns_people(formula_model, tmp_path):
         assert vector["people"] == [f"u{row:05}" for row in best]
 
 
+def test_a_transformers_word_pieces_go_with_it(router_home, transformer_model, tmp_path):
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    pieces = Tokenizer(models.WordLevel({"rye": 0, "?": 1, "[": 2, "baking": 3, "other": 4}, "other"))
+    pieces.pre_tokenizer = pre_tokenizers.Whitespace()
+    model = replace(
+        folder.load(router_home / "model"),
+        **{part: getattr(transformer_model, part) for part in ("encoder", "encoder_graph", "users")},
+        piece_tokeniser=pieces.to_str().encode(),
+    )
+    export_portable(model.changed(encoder="transformer", shortlist=0), tmp_path)
+    token_ids = runpy.run_path(str(tmp_path / "tokeniser.py"))["token_ids"]
+    tokens = token_ids("flat rye?", tags=["baking"])
+    assert tokens[::2] == [5, 1, 2, 3, 4, 5]
+    assert {model.vocabulary[token] for token in tokens[1::2]} == {"flat", "rye", "tag:baking", "<pad>"}
+
+
 def test_it_has_stable_names_and_no_history(exported, history):
     files = snapshot(exported)
     assert files.keys() == FILES

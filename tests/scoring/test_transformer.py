@@ -7,7 +7,7 @@ import torch
 from cqa_runtime.backends.base import Adjustments
 from cqa_runtime.networks.encoders import load_encoder
 from cqa_runtime.store import folder
-from cqa_runtime.text.interleaving import interleaved, terms_of
+from cqa_runtime.text.interleaving import interleaved
 from scoring.small_transformer import MOST_PIECES, small_transformer
 
 # The first piece has the id of our padding. The last question has more terms than the network has positions.
@@ -19,8 +19,8 @@ def expected_encodings(encode):
     return np.array([encode(*question) for question in zip(PIECES, TERMS, strict=True)])
 
 
-def test_the_terms_come_back_out_of_the_tokens():
-    assert terms_of(interleaved(PIECES, TERMS)).tolist() == TERMS.tolist()
+def test_padding_among_the_terms_does_not_lengthen_a_row():
+    assert interleaved([[0, 5, 9]], np.array([[0, 0, 0, 4, 0, 7, 4, 0]])).tolist() == [[1, 7, 6, 4, 10, 4]]
 
 
 def test_every_back_end_encodes_and_ranks(open_router, transformer_model, formula_model):

@@ -13,14 +13,12 @@ PIECE_COLUMNS, TERM_COLUMNS = slice(0, None, 2), slice(1, None, 2)
 
 
 def interleaved(pieces: Sequence[Sequence[int]], terms: np.ndarray) -> np.ndarray:
-    """From each question's piece ids and its row of terms."""
+    """From each question's piece ids and its row of terms, whose order does not matter."""
+    # With their padding moved to the end, a question's terms seldom make its row longer than its pieces do.
+    terms = -np.sort(-terms, axis=1)[:, : np.count_nonzero(terms, axis=1).max(initial=0)]
     lengths = np.array(list(map(len, pieces)), int)
     width = max(lengths.max(initial=1), terms.shape[1])
     tokens = np.zeros((len(pieces), 2 * width), np.int32)
     tokens[:, PIECE_COLUMNS][np.arange(width) < lengths[:, None]] = np.fromiter(chain(*pieces), np.int32) + 1
     tokens[:, TERM_COLUMNS][:, : terms.shape[1]] = terms
     return tokens
-
-
-def terms_of(tokens: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(tokens[:, TERM_COLUMNS])
