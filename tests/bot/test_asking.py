@@ -253,8 +253,8 @@ def test_by_assign_each_person_is_notified_once(world, assigned):
     assert len(set(world.notified(question))) == len(world.notified(question)) == 4
 
 
-@pytest.mark.parametrize("platform", ["discourse"])
-def test_without_the_assign_plugin_people_are_asked_in_a_reply(world):
+@pytest.mark.parametrize("platform", ["discourse", "github"])
+def test_where_nobody_can_be_assigned_people_are_asked_in_a_reply(world):
     world.configure(by="assign")
     world.site.missing = "/assign"
     question = world.ask()

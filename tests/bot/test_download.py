@@ -127,6 +127,38 @@ def test_an_unreadable_thread_is_an_error_that_a_second_run_mends(world):
     assert outline(download(world)) == expected() and len(world.site.requests) < 15
 
 
+@pytest.mark.parametrize(
+    ("platform", "path", "content"),
+    [
+        ("github", "graphql", {"errors": [{"type": "RATE_LIMITED", "message": "API rate limit exceeded"}]}),
+        ("github", "graphql", {"data": None, "errors": [{"message": "Something went wrong while executing"}]}),
+        ("slack", "replies", {"ok": False, "error": "ratelimited"}),
+        ("slack", "history", {"ok": False, "error": "internal_error"}),
+    ],
+)
+def test_failures_that_arrive_with_status_200_are_repeated(world, path, content):
+    failures = [reply(content), reply(content)]
+    world.transport = httpx.MockTransport(
+        lambda request: failures.pop() if failures and request.url.path.endswith(path) else world.site(request)
+    )
+    assert outline(download(world)) == expected() and not failures
+
+
+def test_half_an_emoji_does_not_cost_a_thread(world):
+    world.reply(world.ask("Why is it CUT?"), "jamjar", "It is CUT")
+
+    def cut(request):
+        whole = world.site(request)
+        return httpx.Response(
+            whole.status_code,
+            content=whole.content.replace(b"CUT", rb"\ud83d"),
+            headers={"Link": whole.headers.get("Link", "")},
+        )
+
+    world.transport = httpx.MockTransport(cut)
+    assert len(download(world)) == THREADS + 1
+
+
 def test_a_wrong_token_is_named_but_not_shown(world):
     world.token = "another-made-up-token"
     with pytest.raises(CqaError, match="CQA_SITE_TOKEN") as raised:

@@ -2,15 +2,18 @@
 
 import sqlite3
 from contextlib import closing
+from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
+from cqa_runtime.bot.log import Log
 from cqa_runtime.jobs.updating import update
 from cqa_runtime.store import folder
 from cqa_runtime.support.errors import CqaError
-from standins.base import TOKEN
+from standins.base import TOKEN, Fault, Killed
 from standins.github import DISCUSSIONS
-from standins.worlds import THREADS
+from standins.worlds import NOW, THREADS
 
 POLLS_FOR_A_SWEEP = 4
 
@@ -27,6 +30,36 @@ def test_an_idle_poll_takes_at_most_five_requests(world):
         world.site.requests.clear()
         world.poll(minutes=5)
         assert 2 <= len(world.site.requests) <= 5
+
+
+@pytest.mark.parametrize("platform", ["discourse"])
+def test_a_running_bot_outlasts_an_outage_and_rehearses_each_round_once(world):
+    world.ask(hours_ago=3.5)
+    began = world.clock.now()
+
+    def hours_gone():
+        return (world.clock.now() - began) / timedelta(hours=1)
+
+    world.site.faults = [
+        Fault("502", lambda _: 0.2 < hours_gone() < 1, times=999),
+        Fault("kill", lambda _: hours_gone() > 6),
+    ]
+    with world.bot(live=False) as bot, pytest.raises(Killed):
+        bot.run()
+    first, second = (set(text.split(" about ")[0].split()) for text in world.shown)
+    assert first & second == {"Would", "ask", "and"} and world.site.writes() == []
+
+
+def test_a_log_of_format_1_opens(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "log.sqlite")) as database:
+        database.executescript((Path(__file__).parents[1] / "fixtures" / "bot-log-1.sql").read_text())
+    with closing(Log(tmp_path)) as log:
+        assert [(ask.handle, ask.round, ask.passed) for ask in log.asks_about("71")] == [
+            ("ryeowl", 1, True),
+            ("jamjar", 2, False),
+        ]
+        assert not log.is_willing("12", NOW) and log.is_willing("13", NOW)
+        assert [(trial.question, trial.held) for trial in log.trials()] == [("71", False), ("72", True)]
 
 
 def test_new_people_reach_the_model_and_the_bot_does_not(world):
@@ -76,6 +109,19 @@ def test_a_place_that_turns_private_leaves_the_model_and_can_return(world):
     world.community.places["lounge"].readers = None
     world.poll()
     assert len(stored(world)) == THREADS + 1
+
+
+def test_a_deletion_is_found_among_threads_of_one_date(world):
+    made = [world.ask(f"Why is my cake number {number} flat?", hours_ago=2000) for number in range(45)]
+    for thread in made:
+        world.reply(thread, "jamjar", "Salt.", at=thread.posts[0].created)
+    for deleted in ([], made[5::10]):
+        for thread in deleted:
+            world.community.delete(thread)
+        with world.bot() as bot:
+            for _ in range(4 * POLLS_FOR_A_SWEEP):
+                bot.poll()
+    assert len(stored(world)) == THREADS + 41
 
 
 def test_erasure_covers_the_log_and_the_history(world):

@@ -5,6 +5,7 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import httpx
 import pytest
 
 from cqa_runtime.sites.client import SiteError
@@ -106,6 +107,25 @@ def test_a_rate_limit_is_waited_out_and_the_thread_checked_again(world):
     world.poll()
     assert "ryeowl" in world.notified(patient) and not world.asks(answered)
     assert sum(16 <= seconds <= 18 for seconds in world.clock.slept) == 2
+
+
+@pytest.mark.parametrize("platform", ["github"])
+def test_a_quota_that_runs_out_at_the_last_check_does_not_delay_a_send_past_it(world):
+    question = world.ask()
+    checks = []
+
+    def answer(request):
+        response = world.site(request)
+        checks.append(request.url.path.endswith(f"/issues/{question.number}/comments"))
+        if checks[-1] and sum(checks) == 2:
+            reset = int(world.clock.now().timestamp()) + 200
+            response.headers.update({"x-ratelimit-remaining": "0", "x-ratelimit-reset": str(reset)})
+            world.reply(question, "jamjar", "More steam.")
+        return response
+
+    world.transport = httpx.MockTransport(answer)
+    world.poll()
+    assert sum(checks) >= 2 and world.site.writes() == []
 
 
 @pytest.mark.parametrize("kind", ["429", "502", "timeout"])

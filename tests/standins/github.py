@@ -149,7 +149,9 @@ class GitHub(StandIn):
 
     def _listed(self, thread):
         comments = [post for post in thread.posts[1:] if post.parent is None]
-        latest = [{"updatedAt": _stamp(c.edited), "replies": {"totalCount": len(_replies(c))}} for c in comments[-20:]]
+        latest = [
+            {"lastEditedAt": _stamp(c.edited), "replies": {"totalCount": len(_replies(c))}} for c in comments[:20]
+        ]
         return self._heading(thread) | {
             "updatedAt": _stamp(thread.touched),
             "lastEditedAt": _stamp(thread.posts[0].edited),

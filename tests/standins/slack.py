@@ -53,6 +53,10 @@ class Slack(StandIn):
         marks = {"is_bot": person.handle == BOT, "is_restricted": person.guest}
         return {"user": {"id": user, "name": person.handle, "profile": profile, **marks}}
 
+    def users_list(self, **paging):
+        people = list(self.community.people.values())
+        return _page("members", people, lambda person: self.users_info(user_id(person))["user"], **paging)
+
     def dnd_info(self, user):
         return {"dnd_enabled": False, "next_dnd_start_ts": 1, "next_dnd_end_ts": 1}
 

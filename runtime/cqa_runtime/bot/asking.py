@@ -1,7 +1,6 @@
 """Takes one waiting question through its next round."""
 
 from dataclasses import dataclass
-from datetime import datetime
 
 from cqa_runtime.bot.choosing import Choice, Chooser
 from cqa_runtime.bot.follower import Follower
@@ -38,11 +37,10 @@ class Asker:
     def attend(self, key: str) -> bool:
         """False if a round is due but there is nobody to ask."""
         self._look_for_unsure_messages(key)
-        thread = self.history.thread(key)
-        step = self._step(key, thread.created) if thread and thread.created else None
-        if thread is None or step is None:
+        step = self._step(key)
+        if step is None:
             return True
-        candidates = self.chooser.candidates(key, thread) if step.may_ask else []
+        candidates = self.chooser.candidates(key) if step.may_ask else []
         if not (candidates or step.may_tell_group):
             return False
         self.site.review_places()
@@ -68,7 +66,7 @@ class Asker:
             current = self._if_waiting(question.key)
             if current is None or (current.place, current.public) != (question.place, question.public):
                 return False
-            if opens_round and self._step(current.key, current.opening.created) != step:
+            if opens_round and self._step(current.key) != step:
                 return False
             if not all(self.chooser.is_free(choice.member, current) for choice in choices):
                 return False
@@ -86,10 +84,11 @@ class Asker:
 
     def _if_waiting(self, key: str) -> Conversation | None:
         question = self.follower.read(key)
-        return question if self.history.is_waiting(key) else None
+        return question if self.history.waiting_since(key) else None
 
-    def _step(self, key: str, created: datetime) -> Step | None:
-        return next_step(created, self.log.asks_about(key), self.site.client.clock.now(), self.settings.ask)
+    def _step(self, key: str) -> Step | None:
+        created, now = self.history.waiting_since(key), self.site.client.clock.now()
+        return next_step(created, self.log.asks_about(key), now, self.settings.ask) if created else None
 
     def _look_for_unsure_messages(self, key: str) -> None:
         """An unsure reply shows in the question's own thread, but an unsure message has to be looked for."""

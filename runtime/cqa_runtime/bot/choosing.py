@@ -62,11 +62,12 @@ class Chooser:
     def __post_init__(self) -> None:
         self.asked_in_run: Counter[str] = Counter()
 
-    def candidates(self, key: str, thread: Thread) -> list[Expert]:
+    def candidates(self, key: str) -> list[Expert]:
         """Those who may be asked as far as the model, the people file and the caps go. This takes no request."""
-        now = self.site.client.clock.now()
+        thread, created = self.history.thread(key), self.history.waiting_since(key)
+        assert thread and created
         asked = {ask.person for ask in self.log.asks_about(key)}
-        ranking = self._ranking(thread, now, len(asked))
+        ranking = self._ranking(thread, created, len(asked))
         prefix = prefix_of(thread.id or "")
         members = (expert for expert in ranking if prefix_of(expert.user) == prefix or expert.listed_for)
         others = (expert for expert in members if expert.user != thread.asker and own_id(expert.user) not in asked)
@@ -74,7 +75,10 @@ class Chooser:
 
     def choose(self, question: Conversation, candidates: list[Expert], most: int) -> list[Choice]:
         """The first of the candidates whom the site and their own replies allow."""
-        return list(islice(self._choices(question, candidates), most))
+        choices = list(islice(self._choices(question, candidates, self.settings.by), most))
+        if not choices and self.settings.by == "assign":  # Those who cannot be assigned can still be mentioned.
+            choices = list(islice(self._choices(question, candidates, "reply"), most))
+        return choices
 
     def is_free(self, member: Member, question: Conversation) -> bool:
         """Whether the log, as it is now, allows asking them."""
@@ -82,11 +86,11 @@ class Chooser:
         is_assigned = member.handle.casefold() in map(str.casefold, question.assignees)
         return not (was_asked or is_assigned) and self.log.is_willing(member.id, self.site.client.clock.now())
 
-    def _choices(self, question: Conversation, candidates: list[Expert]) -> Iterator[Choice]:
+    def _choices(self, question: Conversation, candidates: list[Expert], way: str) -> Iterator[Choice]:
         for expert in candidates:
             try:
                 member = self._member(expert)
-                if member and self._may_be_asked(expert.user, member, question):
+                if member and self._may_be_asked(expert.user, member, question, way):
                     yield self._with_reasons(expert, member, question)
             except SiteError as error:
                 console.warning("Passed over someone for %s, as they could not be checked: %s", question.url, error)
@@ -97,9 +101,9 @@ class Chooser:
         name = own_id(expert.user).removeprefix("@")
         return self.site.member_named(name) if _HANDLE.fullmatch(name) else None
 
-    def _ranking(self, thread: Thread, now: datetime, asked: int) -> list[Expert]:
-        assert thread.created is not None
-        question = structs.replace(thread, answers=[], waited=(now - thread.created) / timedelta(hours=1))
+    def _ranking(self, thread: Thread, created: datetime, asked: int) -> list[Expert]:
+        now = self.site.client.clock.now()
+        question = structs.replace(thread, answers=[], waited=(now - created) / timedelta(hours=1))
         policy = Policy(
             top_k=_DEEPEST_RANK + asked,
             preview=True,
@@ -109,16 +113,16 @@ class Chooser:
         )
         return self.dispatcher.route(question, policy).experts
 
-    def _may_be_asked(self, user: str, member: Member, question: Conversation) -> bool:
+    def _may_be_asked(self, user: str, member: Member, question: Conversation, way: str) -> bool:
         if member.id == question.opening.author or self.site.is_account(member.handle):
             return False
         # A reply to an old ask may not show in any feed.
         places = [ask.place for ask in self.log.asks_of(member.id)[-_PLACES_REREAD:] if ask.place]
-        places += self.site.exchanges(member, question, messaging=self.live and self.settings.by == "message")
+        places += self.site.exchanges(member, question, messaging=self.live and way == "message")
         for key in dict.fromkeys(places):
             self.follower.read(key)
         is_free = self.is_free(member, question) and self._has_room(user, member.id)
-        return is_free and self.site.reachable(member, question, self.settings.by)
+        return is_free and self.site.reachable(member, question, way)
 
     def _has_room(self, user: str, member_id: str) -> bool:
         person, now = self.dispatcher.rules.people.get(user, Person()), self.site.client.clock.now()

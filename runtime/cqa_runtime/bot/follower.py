@@ -1,7 +1,7 @@
 """Keeps the history and the log in step with the site."""
 
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import timedelta
 from math import inf
 
 from cqa_runtime.bot.commands import Command, commands_in
@@ -12,7 +12,7 @@ from cqa_runtime.bot.settings import OLDEST_QUESTION, SiteSettings
 from cqa_runtime.importers.assembly import assemble
 from cqa_runtime.importers.spool import Spool
 from cqa_runtime.posts.people import folded, own_id
-from cqa_runtime.posts.threads import UNDATED, Thread
+from cqa_runtime.posts.threads import Thread
 from cqa_runtime.sites.base import Record, Site
 from cqa_runtime.sites.client import SiteError
 from cqa_runtime.sites.conversations import Conversation, Post, fingerprint
@@ -31,9 +31,7 @@ class Follower:
         self._crawler = Crawler(site, history.database, self._keep)
 
     def catch_up(self) -> None:
-        # What was kept under other settings must be read again: all of it for the bots, the recent for `only`.
-        self._reread_if_changed("bots", sorted(self._bots), UNDATED)
-        self._reread_if_changed("only", sorted(self._settings.only), self._site.client.clock.now() - OLDEST_QUESTION)
+        self._follow_settings()
         if self._log.has_read_own_posts():
             self._crawler.poll()
             return
@@ -54,10 +52,14 @@ class Follower:
         record = self._crawler.refresh(key)
         return self._site.conversation(record) if record else None
 
-    def _reread_if_changed(self, setting: str, value: list[str], since: datetime) -> None:
-        if self._history.fact(setting) != fingerprint(value):
-            self._crawler.mark_stale(self._history.keys_since(since))
-            self._history.set_fact(setting, fingerprint(value))
+    def _follow_settings(self) -> None:
+        """Threads that were kept under other settings are read again, if they are recent or a bot wrote in them."""
+        bots = sorted({*self._bots, folded(self._settings.account)})
+        settings = fingerprint(bots, sorted(self._settings.only))
+        if self._history.fact("settings") != settings:
+            recent = self._history.keys_since(self._site.client.clock.now() - OLDEST_QUESTION)
+            self._crawler.mark_stale(recent + [key for bot in bots for key in self._history.keys_with_handle(bot)])
+            self._history.set_fact("settings", settings)
 
     def _claim_history(self) -> None:
         url = self._site.url

@@ -83,7 +83,7 @@ class History:
 
         A new log reads a thread again if its `revisit_until` has not passed.
         """
-        old = self.thread(key)
+        old, created = self.thread(key), thread and thread.created
         if thread is None or thread.deleted:
             if old is None:
                 return
@@ -102,7 +102,7 @@ class History:
                 thread.id,
                 _text(thread),
                 change,
-                thread.created and thread.created.timestamp(),
+                created and created.timestamp(),
                 standing,
                 revisit_until,
             ),
@@ -114,9 +114,14 @@ class History:
         rows = self.database.execute(query, (Standing.WAITING, since.timestamp()))
         return [Waiting(key, datetime.fromtimestamp(created, UTC)) for key, created in rows]
 
-    def is_waiting(self, key: str) -> bool:
-        query = "SELECT 1 FROM threads WHERE key = ? AND standing = ?"
-        return bool(self.database.execute(query, (key, Standing.WAITING)).fetchone())
+    def waiting_since(self, key: str) -> datetime | None:
+        """When the question was asked, if it is open and unanswered."""
+        query = "SELECT created FROM threads WHERE key = ? AND standing = ?"
+        row = self.database.execute(query, (key, Standing.WAITING)).fetchone()
+        return datetime.fromtimestamp(row[0], UTC) if row else None
+
+    def has_questions(self) -> bool:
+        return bool(self.database.execute("SELECT 1 FROM threads WHERE standing > ?", (Standing.IGNORED,)).fetchone())
 
     def to_revisit(self, now: datetime) -> list[str]:
         query = "SELECT key FROM threads WHERE revisit_until > ?"
@@ -129,6 +134,11 @@ class History:
     def keys_since(self, since: datetime) -> list[str]:
         query = "SELECT key FROM threads WHERE created >= ?"
         return [key for (key,) in self.database.execute(query, (since.timestamp(),))]
+
+    def keys_with_handle(self, handle: str) -> list[str]:
+        """The threads that this account has answered, however it is capitalised."""
+        query = "SELECT key FROM threads WHERE instr(lower(thread), lower(?))"
+        return [key for (key,) in self.database.execute(query, (f'"user_handle":{_text(handle)}',))]
 
     def questions_since(self, since: datetime) -> Iterator[tuple[str, Thread]]:
         query = "SELECT key, thread FROM threads WHERE created >= ? AND standing > ?"
@@ -186,11 +196,12 @@ def without_question(thread: Thread) -> Thread:
 
 
 def _following(old: Thread, new: Thread) -> Thread:
-    """`new` as an update must put it to a model that has `old`: what is gone or back is marked, and dates stay."""
+    """`new` as an update must put it to a model that has `old`: what is gone or back is marked; id and dates stay."""
     earlier = {answer.id: answer for answer in old.answers}
     answers = [_following_answer(earlier.pop(answer.id, None), answer) for answer in new.answers]
     return structs.replace(
         new,
+        id=old.id,
         created=old.created or new.created,
         deleted=None if old.deleted is None else False,
         body=new.body or (None if old.body is None else ""),

@@ -68,9 +68,10 @@ class Bot:
         self._clock = self._site.client.clock
         if live and not self._site.client.token:
             raise CqaError(f"--live needs the bot's token in {TOKEN_VARIABLE}")
-        self.history, self.log = History(files.state), Log(files.state)
-        self._erased = Erased(files.model, self.history, self.log)
-        self._follower = Follower(self._site, place, self.history, self.log, self._erased)
+        with self._alone():
+            self.history, self.log = History(files.state), Log(files.state)
+            self._erased = Erased(files.model, self.history, self.log)
+            self._follower = Follower(self._site, place, self.history, self.log, self._erased)
         self._models = Models(settings, self.history)
         self._resting: dict[str, datetime] = {}
         self._is_account_checked = False
@@ -105,6 +106,8 @@ class Bot:
         self._erased.catch_up()
         with understood(self._site):
             self._follower.catch_up()
+        if self._settings.site.only and not self.history.has_questions():
+            console.warning("No thread is in %s; check `only`.", " or ".join(self._settings.site.only))
         now = self._clock.now()
         waiting = dict(self.history.waiting(now - OLDEST_QUESTION))
         held = {key for key, created in waiting.items() if self._is_held_out(key, created, now)}
@@ -184,7 +187,8 @@ class Bot:
         """Bots take turns if they share a folder, or if they are live for one site on one machine."""
         paths = [self._settings.files.state / "lock"]
         if self._live:
-            paths.append(Path(tempfile.gettempdir()) / f"cqa-bot-{fingerprint(self._site.address.lower()):08x}.lock")
+            site = fingerprint(str(self._site.url).lower().rstrip("/"))
+            paths.append(Path(tempfile.gettempdir()) / f"cqa-bot-{site:08x}.lock")
         with ExitStack() as held:
             for lock in map(FileLock, paths):
                 try:

@@ -90,6 +90,7 @@ class Sender:
         try:
             self.site.reply(question, text, note)
         except RateLimited:
+            self.site.client.await_turn()
             self.site.reply(question, text, note)
 
     def _report(self, heading: str, text: str) -> None:

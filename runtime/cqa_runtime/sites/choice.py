@@ -49,10 +49,11 @@ def _recognised(url: httpx.URL, client: Client, scope: Scope, account: str | Non
         except Unreachable:
             raise
         except SiteError as error:
-            problem = problem or f" ({error})"
+            problem = problem or f". {error}"
         except CqaError:
             continue
+    token = f"the token in {TOKEN_VARIABLE}" if client.token else f"whether the site needs a token in {TOKEN_VARIABLE}"
     raise CqaError(
-        f"{url} does not answer as a Discourse forum, a GitHub repository or a Slack workspace{problem}. "
-        f"Check the address, and put a token in {TOKEN_VARIABLE} if the site is not public"
+        f"{url} does not answer as a Discourse forum, a GitHub repository or a Slack workspace. "
+        f"Check the address, and {token}{problem}"
     )

@@ -1,7 +1,7 @@
 """HTTP to one site: the token stays there, reads are retried, and writes never are."""
 
 import time
-from collections.abc import Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -14,6 +14,9 @@ TOKEN_VARIABLE = "CQA_SITE_TOKEN"
 # What a site answers for something that is deleted, hidden from us, or not offered.
 ABSENT = frozenset({403, 404, 410})
 
+Check = Callable[[httpx.Response], None]
+
+_MOVED = {301, 307, 308}
 _TIMEOUT_SECONDS = 20
 _RETRY_PAUSES = (0.5, 1, 2, 4)
 _MOST_RATE_LIMITS = 20
@@ -54,7 +57,7 @@ class Clock:
 
 
 class Client:
-    """`credentials` are the headers that carry the token. They go to the origin of `base` and nowhere else."""
+    """A site sets `base`, and `credentials`: the headers with the token, which go only to the origin of `base`."""
 
     def __init__(self, token: str = "", clock: Clock | None = None, transport: httpx.BaseTransport | None = None):
         self.token = token.strip()
@@ -77,12 +80,21 @@ class Client:
         response = self.read("GET", path, absent, params=params or None)
         return None if response is None else self.decode(response)
 
-    def read(self, method: str, path: str, absent: Container[int] = (), **request: Any) -> httpx.Response | None:
-        """A request that changes nothing, so it is repeated after failures and rate limits."""
+    def read(
+        self, method: str, path: str, absent: Container[int] = (), check: Check | None = None, **request: Any
+    ) -> httpx.Response | None:
+        """A request that changes nothing, so it is repeated after failures and rate limits.
+
+        `check` raises for those that a site reports inside a successful response.
+        """
         pauses, limits = list(_RETRY_PAUSES), 0
         while True:
+            self._wait_until(self._limited_until)
             try:
-                return self._send(method, path, absent, follow_redirects=True, **request)
+                response = self._send(method, path, absent, follow_redirects=True, **request)
+                if response is not None and check:
+                    check(response)
+                return response
             except RateLimited:
                 limits += 1
                 if limits > _MOST_RATE_LIMITS:
@@ -92,13 +104,17 @@ class Client:
                     raise
                 self.clock.sleep(pauses.pop(0))
 
-    def write(self, method: str, path: str, **request: Any) -> Any:
-        """One attempt. Call `await_turn` first, so that no wait falls between a last check and the write."""
+    def write(self, method: str, path: str, check: Check | None = None, **request: Any) -> Any:
+        """One attempt, at once, so that no wait falls between a last check and the write. Call `await_turn` first."""
+        if (seconds := self._limited_until - self._seconds()) > 0:
+            raise RateLimited(seconds)
         try:
             response = self._send(method, path, (), **request)
         finally:
             self._next_write = self._seconds() + _SECONDS_BETWEEN_WRITES
         assert response is not None
+        if check:
+            check(response)
         return self.decode(response) if response.content else {}
 
     def await_turn(self) -> None:
@@ -120,11 +136,7 @@ class Client:
         self._limited_until = self._seconds() + seconds
         return RateLimited(seconds)
 
-    def without_token(self, text: str) -> str:
-        return text.replace(self.token, "[token]") if self.token else text
-
     def _send(self, method: str, path: str, absent: Container[int], **request: Any) -> httpx.Response | None:
-        self._wait_until(self._limited_until)
         url = path if path.startswith(("http://", "https://")) else self.base + path
         try:
             response = self._http.request(method, url, **request)
@@ -141,14 +153,15 @@ class Client:
         at_home = self._is_home(response.url)
         if response.status_code in absent and at_home:
             return None
-        said = " ".join(self.without_token(response.text)[:_QUOTED_CHARACTERS].split())
+        text = response.text.replace(self.token, "[token]") if self.token else response.text
+        said = " ".join(text[:_QUOTED_CHARACTERS].split())
         problem = f"{_named(response.request)} gave {response.status_code} {said}".rstrip()
         if not at_home:
             problem += f". The site sent us on to {response.url.netloc.decode()}, which gets no token"
         elif response.status_code in (401, 403):
             problem += f". Check {TOKEN_VARIABLE} and its rights"
         is_definite = response.is_client_error and response.status_code != httpx.codes.REQUEST_TIMEOUT
-        raise (Refused if is_definite else SiteError)(problem)
+        raise (Refused if is_definite or response.status_code in _MOVED else SiteError)(problem)
 
     def _authorise(self, request: httpx.Request) -> None:
         """Runs for every hop of a redirect, which copies the headers of the hop before."""
@@ -168,6 +181,7 @@ class Client:
             log.info("Waiting %.0f s for the site's rate limit.", seconds)
         if seconds > 0:
             self.clock.sleep(seconds)
+        self._limited_until = 0.0
 
     def _seconds(self) -> float:
         return self.clock.now().timestamp()

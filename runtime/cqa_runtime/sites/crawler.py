@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from math import inf
+from typing import NamedTuple
 
 import msgspec
 
@@ -21,6 +22,7 @@ _THREADS_PER_REPORT = 10
 _TABLES = """
 CREATE TABLE IF NOT EXISTS listed (
     key TEXT PRIMARY KEY, feed TEXT, at REAL, stamp INTEGER, wanted INTEGER DEFAULT 1,
+    seen INTEGER DEFAULT 0,  -- The last descent in which a feed showed it.
     stale INTEGER DEFAULT 1, read_at REAL DEFAULT 0, marks BLOB DEFAULT '[]'
 );
 CREATE INDEX IF NOT EXISTS by_time ON listed (feed, at);
@@ -38,14 +40,19 @@ def understood(site: Site) -> Iterator[None]:
         raise SiteError(f"{site.address} gave an answer that is not {site.platform}'s: {error!r}") from error
 
 
-class _Progress(msgspec.Struct):
-    """How far the crawler has got."""
+class _Sweep(NamedTuple):
+    """Carries a descent on through the pages that polls do not reach, one page at a time."""
 
+    cursor: str
+    descent: int
+
+
+class _Progress(msgspec.Struct):
     newest: dict[str, float] = {}  # For each feed that was once read to its end, the latest time seen in it.
-    # For each feed with more pages, the one to look at next and the time down to which those before it reached.
-    sweeps: dict[str, tuple[str, float]] = {}
-    older_posts: str | None = None
-    turn: int = 0
+    descents: int = 0  # How often a feed has been read from its top.
+    sweeps: dict[str, _Sweep] = {}
+    older_posts: str | None = None  # The cursor of the next page of posts to check for edits.
+    polls: int = 0
     layout: int = 0
     remembered: dict[str, str] = {}
 
@@ -61,7 +68,6 @@ class Crawler:
         self._site, self._database, self._keep = site, database, keep
         database.executescript(_TABLES)
         self.failed: dict[str, SiteError] = {}
-        self._seen: dict[str, set[str]] = {}  # By feed, since it was last read from the top.
         self._failures_running = self._downloaded = 0
         self._next_report = site.client.clock.now()
         self._load()
@@ -78,8 +84,8 @@ class Crawler:
         budget = client.requests + REQUESTS_WHEN_IDLE
         feeds = self._follow_all()
         chores = [self._sweep, self._look_for_old_edits]
-        self._progress.turn += 1
-        turn, chore = divmod(self._progress.turn, len(chores))
+        self._progress.polls += 1
+        turn, chore = divmod(self._progress.polls, len(chores))
         try:
             with understood(self._site):
                 self._check_posts(None)
@@ -126,13 +132,10 @@ class Crawler:
         self.failed, self._failures_running, self._downloaded = {}, 0, 0
         feeds = self._site.feeds()
         for feed in set(self._progress.newest) - {*feeds, self._site.outbox}:
-            for (key,) in self._database.execute("SELECT key FROM listed WHERE feed = ?", (feed,)).fetchall():
-                self._store(key, None)
-            self._database.execute("DELETE FROM listed WHERE feed = ?", (feed,))
-            del self._progress.newest[feed]
+            self._drop(feed)
         if (layout := self._site.layout()) != self._progress.layout:
             # Threads of any age may have come into scope or left it.
-            self._progress.layout, self._progress.newest = layout, dict.fromkeys(self._progress.newest, 0)
+            self._progress.layout, self._progress.newest = layout, dict.fromkeys(self._progress.newest, 0.0)
         for feed in feeds:
             self.follow(feed)
         for (key,) in self._database.execute("SELECT key FROM listed WHERE stale ORDER BY random()").fetchall():
@@ -141,10 +144,17 @@ class Crawler:
         self._failures_running = 0
         return feeds
 
+    def _drop(self, feed: str) -> None:
+        for (key,) in self._database.execute("SELECT key FROM listed WHERE feed = ?", (feed,)).fetchall():
+            self._store(key, None)
+        self._database.execute("DELETE FROM listed WHERE feed = ?", (feed,))
+        del self._progress.newest[feed]
+        self._save()
+
     def _descend(self, feed: str, enough: float) -> tuple[float, int]:
         """Returns the latest time seen, and the number of pages."""
-        cursor, upper, newest, pages = None, inf, 0.0, 0
-        earlier_keys, self._seen[feed] = None, set()
+        self._progress.descents += 1
+        descent, cursor, newest, pages, earlier_keys = self._progress.descents, None, 0.0, 0, None
         while True:
             page, pages = self._site.page(feed, cursor), pages + 1
             keys = [sighting.key for sighting in page.sightings]
@@ -152,18 +162,20 @@ class Crawler:
             newest = max([newest, *(sighting.at.timestamp() for sighting in page.sightings)])
             if page.following is None or (keys and keys == earlier_keys):
                 self._progress.sweeps.pop(feed, None)
-                self._find_missing(feed, -inf, inf)
+                self._find_missing(feed, descent, -inf)
                 return newest, pages
-            cursor, upper, earlier_keys = page.following, min(upper, _reach(page)), keys
-            if upper <= enough and not changed.intersection(keys[-1:]):
-                self._progress.sweeps.setdefault(feed, (cursor, upper))
-                self._find_missing(feed, upper, inf)
+            cursor, earlier_keys = page.following, keys
+            if _reach(page) <= enough and not changed.intersection(keys[-1:]):
+                self._progress.sweeps.setdefault(feed, _Sweep(cursor, descent))
+                self._find_missing(feed, descent, _reach(page))
                 return newest, pages
 
     def _take(self, feed: str, page: Page) -> set[str]:
         """Read the threads of a page that have changed, and return their keys."""
         changed = [sighting for sighting in page.sightings if self._note(feed, sighting)]
-        self._database.commit()
+        seen = [(self._progress.descents, sighting.key) for sighting in page.sightings]
+        self._database.executemany("UPDATE listed SET seen = ? WHERE key = ?", seen)
+        self._save()
         for sighting in changed:
             if sighting.wanted:
                 self._try(sighting.key, sighting.preview)
@@ -172,7 +184,6 @@ class Crawler:
         return {sighting.key for sighting in changed}
 
     def _note(self, feed: str, sighting: Sighting) -> bool:
-        self._seen[feed].add(sighting.key)
         query = "SELECT stamp, wanted, at FROM listed WHERE key = ?"
         before = self._database.execute(query, (sighting.key,)).fetchone()
         now = (sighting.stamp, sighting.wanted, sighting.at.timestamp())
@@ -183,26 +194,24 @@ class Crawler:
         self._database.execute(change, (*now, feed, sighting.key))
         return True
 
-    def _find_missing(self, feed: str, after: float, before: float) -> None:
-        """Threads that belong between these times and were not listed have been deleted, hidden or moved."""
-        query = "SELECT key FROM listed WHERE feed = ? AND at > ? AND at < ? AND wanted"
-        for (key,) in self._database.execute(query, (feed, after, before)).fetchall():
-            if key not in self._seen[feed]:
+    def _find_missing(self, feed: str, descent: int, reach: float) -> None:
+        """A thread that the feed should have shown since this descent began has been deleted, hidden or moved."""
+        query = "SELECT key FROM listed WHERE feed = ? AND at > ? AND seen < ? AND wanted"
+        for (key,) in self._database.execute(query, (feed, reach, descent)).fetchall():
+            with self._database:
                 self._database.execute("UPDATE listed SET at = NULL, stale = 1 WHERE key = ?", (key,))
-                self._try(key)
+            self._try(key)
 
     def _sweep(self, feeds: list[str], turn: int) -> None:
-        """Look at one more of the pages that polls do not reach."""
         sweeps = self._progress.sweeps
-        unswept = [feed for feed in feeds if feed in sweeps]
-        if unswept:
+        if unswept := [feed for feed in feeds if feed in sweeps]:
             feed = unswept[turn % len(unswept)]
-            cursor, upper = sweeps.pop(feed)
-            page = self._site.page(feed, cursor)
+            sweep = sweeps.pop(feed)
+            page = self._site.page(feed, sweep.cursor)
             self._take(feed, page)
-            self._find_missing(feed, _reach(page) if page.following else -inf, upper)
+            self._find_missing(feed, sweep.descent, _reach(page) if page.following else -inf)
             if page.following:
-                sweeps[feed] = page.following, min(upper, _reach(page))
+                sweeps[feed] = sweep._replace(cursor=page.following)
 
     def _look_for_old_edits(self, feeds: list[str], turn: int) -> None:
         if self._progress.older_posts:
@@ -211,7 +220,8 @@ class Crawler:
             query = "SELECT key FROM listed WHERE feed = ? AND wanted AND at ORDER BY read_at LIMIT 1"
             for (key,) in self._database.execute(query, (blind[turn % len(blind)],)).fetchall():
                 now = self._site.client.clock.now().timestamp()
-                self._database.execute("UPDATE listed SET read_at = ? WHERE key = ?", (now, key))
+                with self._database:
+                    self._database.execute("UPDATE listed SET read_at = ? WHERE key = ?", (now, key))
                 record = self._site.read(key)
                 if record is None or set(self._site.marks(record)) != self._marks(key):
                     self._store(key, record)
@@ -270,10 +280,10 @@ class Crawler:
         self._site.remembered = self._progress.remembered
 
     def _save(self) -> None:
+        """Commits."""
+        progress = msgspec.json.encode(self._progress)
         with self._database:
-            self._database.execute(
-                "REPLACE INTO progress VALUES ('crawler', ?)", (msgspec.json.encode(self._progress),)
-            )
+            self._database.execute("REPLACE INTO progress VALUES ('crawler', ?)", (progress,))
 
 
 def _reach(page: Page) -> float:

@@ -113,7 +113,8 @@ class Discourse(Site):
         listing = self.client.get("/posts.json", ABSENT, **({"before": cursor} if cursor else {}))
         posts = listing["latest_posts"] if listing else []
         marks = [(str(post["topic_id"]), _mark(post)) for post in posts if self._is_wanted(post)]
-        return PostPage(marks, str(min(post["id"] for post in posts) - 1) if posts else None)
+        oldest = str(min(post["id"] for post in posts)) if posts else None
+        return PostPage(marks, None if oldest == cursor else oldest)
 
     def marks(self, record: Record) -> list[int]:
         return [_mark(post) for post in record["post_stream"]["posts"]]

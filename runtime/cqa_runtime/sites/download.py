@@ -1,12 +1,11 @@
 """Downloads a site's history for cqa-import."""
 
+import json
 import sqlite3
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-
-import msgspec
 
 from cqa_runtime.importers.spool import Spool
 from cqa_runtime.sites.base import Record, Scope, Site
@@ -39,7 +38,7 @@ def downloaded(
         log.info("Downloading %s%s.", site.address, f", going on after {counted(kept, 'thread')}" if kept else "")
 
         def keep(key: str, record: Record | None) -> None:
-            content = record and zlib.compress(msgspec.json.encode(record), 1)
+            content = record and zlib.compress(json.dumps(record).encode(), 1)
             database.execute("REPLACE INTO records VALUES (?, ?)", (key, content))
 
         crawler = Crawler(site, database, keep)
@@ -78,4 +77,4 @@ def _records(database: sqlite3.Connection, crawler: Crawler) -> Iterator[Record]
     for key in crawler.listed():
         row = database.execute("SELECT content FROM records WHERE key = ? AND content NOT NULL", (key,)).fetchone()
         if row:
-            yield msgspec.json.decode(zlib.decompress(row[0]))
+            yield json.loads(zlib.decompress(row[0]))

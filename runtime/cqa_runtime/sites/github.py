@@ -21,7 +21,7 @@ from cqa_runtime.support.errors import CqaError
 
 _DISCUSSION = "d/"
 _PAGE_SIZE = 100
-_QUERY_ATTEMPTS = 4
+_PASSING_FAILURE = re.compile("something went wrong|time.?out|internal|unavailable", re.IGNORECASE)
 _REPOSITORY = re.compile(r"(?:/api/v3)?(?:/repos(?=/[^/]+/[^/]+$))?/([\w.-]+)/([\w.-]+?)(?:\.git)?(?:/.*)?")
 _LISTED_FIELDS = ("title", "body", "state", "locked", "comments", "updated_at")
 _RESOLVER_CONNECTIONS = ("timelineItems", "closedByPullRequestsReferences")
@@ -29,7 +29,7 @@ _DENIALS = {"FORBIDDEN", "INSUFFICIENT_SCOPES", "NOT_FOUND", "UNPROCESSABLE"}
 
 
 class _QueryFailed(SiteError):
-    """GraphQL answered with errors."""
+    """GraphQL cannot answer a query, and would not if it were repeated."""
 
 
 class GitHub(Site):
@@ -165,8 +165,8 @@ class GitHub(Site):
             self.client.write("POST", f"{self._path}/issues/{question.key}/comments", json={"body": body})
             return
         request = {"query": queries.ADD_COMMENT, "variables": {"discussionId": question.opening.id, "body": body}}
-        if errors := self.client.write("POST", self._graphql_url(), json=request).get("errors"):
-            is_definite = all(error.get("type") in {"RATE_LIMITED", *_DENIALS} for error in errors)
+        if errors := self.client.write("POST", self._graphql_url(), self._check_graphql, json=request).get("errors"):
+            is_definite = all(error.get("type") in _DENIALS for error in errors)
             raise (Refused if is_definite else SiteError)(f"addDiscussionComment gave: {errors[0].get('message')}")
 
     def assign(self, members: list[Member], question: Conversation) -> list[Member]:
@@ -288,21 +288,26 @@ class GitHub(Site):
 
     def _query(self, query: str, **variables: object) -> Record:
         """The data, with `is_gone` if something asked for does not exist. Empty where there is no GraphQL."""
-        for _ in range(_QUERY_ATTEMPTS):
-            request = {"query": query, "variables": variables}
-            response = self._has_graphql and self.client.read("POST", self._graphql_url(), {404, 405}, json=request)
-            if not response:
-                self._has_graphql = False
-                return {}
-            result = self.client.decode(response)
-            errors = result.get("errors") or []
-            kinds = {error.get("type") for error in errors}
-            if kinds <= _DENIALS:
-                return {**(result.get("data") or {}), "is_gone": "NOT_FOUND" in kinds}
-            if not kinds & {"RATE_LIMITED", "RATE_LIMIT"}:
-                break
-            self.client.limit(response)
-        raise _QueryFailed(f"a GraphQL query gave: {errors[0].get('message')}")
+        request = {"query": query, "variables": variables}
+        response = None
+        if self._has_graphql:
+            response = self.client.read("POST", self._graphql_url(), {404, 405}, self._check_graphql, json=request)
+        if response is None:
+            self._has_graphql = False
+            return {}
+        result = self.client.decode(response)
+        errors = result.get("errors") or []
+        kinds = {error.get("type") for error in errors}
+        if kinds - _DENIALS:
+            raise _QueryFailed(f"a GraphQL query gave: {errors[0].get('message')}")
+        return {**(result.get("data") or {}), "is_gone": "NOT_FOUND" in kinds}
+
+    def _check_graphql(self, response: httpx.Response) -> None:
+        for error in self.client.decode(response).get("errors") or []:
+            if error.get("type") in ("RATE_LIMITED", "RATE_LIMIT"):
+                raise self.client.limit(response)
+            if _PASSING_FAILURE.search(f"{error.get('type')} {error.get('message')}"):
+                raise SiteError(f"GraphQL gave: {error.get('message')}")
 
     def _graphql_url(self) -> str:
         return self.client.base.removesuffix("/v3") + "/graphql"

@@ -6,6 +6,7 @@ _PAGE = "pageInfo { hasNextPage endCursor }"
 _POST = "id url body createdAt author { login __typename }"
 _COMMENT = f"{_POST} isAnswer isMinimized deletedAt upvoteCount"
 
+# A reply or an edit may not move updatedAt, so the listing asks for more signs of change.
 DISCUSSIONS = f"""
 query($owner: String!, $name: String!, $after: String) {{
   repository(owner: $owner, name: $name) {{
@@ -14,7 +15,7 @@ query($owner: String!, $name: String!, $after: String) {{
       nodes {{
         number title updatedAt lastEditedAt closed locked answerChosenAt category {{ name slug }}
         labels(first: 20) {{ nodes {{ name }} }}
-        comments(last: 20) {{ totalCount nodes {{ updatedAt replies(last: 1) {{ totalCount }} }} }}
+        comments(first: 20) {{ totalCount nodes {{ lastEditedAt replies(first: 1) {{ totalCount }} }} }}
       }}
     }}
   }}

@@ -29,6 +29,7 @@ _NOT_OFFERED = {"missing_scope", "unknown_method", "not_allowed_token_type", "in
 _UNCERTAIN = {"internal_error", "fatal_error", "request_timeout", "service_unavailable"}
 _SOLVED = {"white_check_mark", "heavy_check_mark", "ballot_box_with_check"}
 _FEWEST_WORDS = 5
+_MOST_MEMBERS_CHECKED = 100  # Each takes a request.
 _PLACE_IN_ADDRESS = re.compile(r"/(?:archives|client/\w+)/(?P<channel>\w+).*|/client/\w+/?$|/api/?$|$")
 _LINK_TO_THREAD = re.compile(r"/archives/(\w+)/p(\d+)(\d{6})\|")
 _MENTION = re.compile(r"<@(\w+)(?:\|[^<>]*)?>")
@@ -67,6 +68,11 @@ class Slack(Site):
         return response is not None and "ok" in self.client.decode(response)
 
     def feeds(self) -> list[str]:
+        self._users = {}
+        self.review_places()
+        return list(self._channels)
+
+    def review_places(self) -> None:
         if not self.client.token:
             raise CqaError(f"Slack shows nothing without a token; put the app's bot token in {TOKEN_VARIABLE}")
         channels = list(self._paged("conversations.list", "channels", types="public_channel"))
@@ -81,7 +87,6 @@ class Slack(Site):
         if not readable or (outside and self.scope.names):
             raise CqaError(_not_invited(outside[0] if outside else {}))
         self._channels, self._members, self._direct = readable, {}, None
-        return list(readable)
 
     def page(self, feed: str, cursor: str | None) -> Page:
         listing = self._call("conversations.history", {"not_in_channel"}, channel=feed, limit=_PAGE_SIZE, cursor=cursor)
@@ -119,6 +124,8 @@ class Slack(Site):
 
     def spool(self, records: Iterable[Record], spool: Spool) -> None:
         site, added = importer.site_in(spool), set()
+        if not self.scope.inbox:  # A whole history has too many authors to look up one by one.
+            self._users |= {user["id"]: user for user in self._paged("users.list", "members", _NOT_OFFERED)}
         for record in records:
             name = self._channels[record["channel"]]["name"]
             for message in record["messages"]:
@@ -192,7 +199,9 @@ class Slack(Site):
         if not cited.public or channel.get("is_ext_shared") or channel.get("is_shared"):
             return False
         members = self._members_of(question.place)
-        return members is not None and not any(_is_guest(self._user(member)) for member in members)
+        if members is None or len(members) > _MOST_MEMBERS_CHECKED:
+            return False
+        return not any(_is_guest(self._user(member)) for member in members)
 
     def exchanges(self, member: Member, question: Conversation, messaging: bool) -> list[str]:
         if messaging:
@@ -224,14 +233,22 @@ class Slack(Site):
         payload = {"question": note.question, "round": note.round, "people": note.people}
         metadata = {"event_type": _EVENT, "event_payload": payload}
         message = {"text": text, "metadata": metadata, "unfurl_links": False, "unfurl_media": False, **place}
-        return _checked("chat.postMessage", self.client.write("POST", "/chat.postMessage", json=message))
+        return _checked("chat.postMessage", self.client.write("POST", "/chat.postMessage", self._check, json=message))
 
     def _call(self, method: str, absent: Container[str] = (), **arguments: object) -> Any:
         """A method that is safe to repeat. None if its error is one of `absent`."""
         form = {name: value for name, value in arguments.items() if value is not None}
-        response = self.client.read("POST", f"/{method}", {404} if "unknown_method" in absent else (), data=form)
+        statuses = {404} if "unknown_method" in absent else ()
+        response = self.client.read("POST", f"/{method}", statuses, self._check, data=form)
         result = {"error": "unknown_method"} if response is None else self.client.decode(response)
         return None if result.get("error") in absent else _checked(method, result)
+
+    def _check(self, response: httpx.Response) -> None:
+        error = self.client.decode(response).get("error")
+        if error in ("ratelimited", "rate_limited"):
+            raise self.client.limit(response)
+        if error in _UNCERTAIN:
+            raise SiteError(f"{response.url.path} gave {error}")
 
     def _paged(self, method: str, field: str, absent: Container[str] = (), **arguments: object) -> Iterator[Any]:
         cursor = None
@@ -303,7 +320,7 @@ def _checked(method: str, result: Record) -> Record:
     error = result.get("error")
     needed = f"; the app needs {result['needed']}" if result.get("needed") else ""
     hint = f". Check {TOKEN_VARIABLE}" if error in ("invalid_auth", "not_authed", "token_revoked") else ""
-    raise (SiteError if error in _UNCERTAIN else Refused)(f"{method} gave {error}{needed}{hint}")
+    raise Refused(f"{method} gave {error}{needed}{hint}")
 
 
 def _not_invited(channel: Record) -> str:
