@@ -11,7 +11,8 @@ from benchmarks.accuracy_runs import COMMUNITIES, MODES, SMALL_SIZES, Trial
 from benchmarks.common import arguments, hardware, print_table
 from cqa_runtime.cli.options import name_value_pairs
 from cqa_runtime.support.files import write_json
-from cqa_train.evaluation.tables import FROZEN, PARTS, all_methods, lead_text
+from cqa_train.evaluation.report import FROZEN
+from cqa_train.evaluation.tables import PARTS, all_methods, lead_text
 from cqa_train.settings import read_settings
 
 

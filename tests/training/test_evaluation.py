@@ -20,9 +20,7 @@ from cqa_train.evaluation.routers import back_test
 from cqa_train.evaluation.scoreboard import Candidates, WithSecondRound
 from cqa_train.evaluation.searches import KeywordSearch, VectorSearch, sentence_vectors
 from examples.community import make_threads
-from support import SMALL_CNN, cli, read_lines, write_lines
-
-NOT_PRETRAINED = {"pretrained": "none"}
+from support import PLAIN_ROUTER, SMALL_CNN, cli, read_lines, write_lines
 
 
 class WordHashes:
@@ -178,7 +176,9 @@ def test_a_second_round_leaves_out_the_leaders_first_three(period_of):
 @pytest.mark.parametrize("day", ["2025-02-20", "2025-02-24"])
 def test_nothing_after_a_morning_changes_that_days_ranks(day, tmp_path, monkeypatch):
     """The first is the first day of test, on which the last week's votes also meet training."""
-    monkeypatch.setattr("cqa_train.evaluation.evaluate.choose_encoder", lambda *_: WordHashes())
+    monkeypatch.setattr(
+        "cqa_train.evaluation.evaluate._baseline_vectors", lambda split, _: sentence_vectors(split, WordHashes())
+    )
     original, chance = make_threads(360, days=60), random.Random(0)
     people = sorted({answer["user"] for t in original for answer in t["answers"]})
     for t in original:  # Noise, so that ranks are spread out and any leak would move some.
@@ -210,7 +210,7 @@ def test_nothing_after_a_morning_changes_that_days_ranks(day, tmp_path, monkeypa
         _, lines = evaluate(
             [write_lines(tmp_path / "t.jsonl", threads)],
             ["q-user-cnn"],
-            settings=SMALL_CNN | NOT_PRETRAINED | {"epochs": 2},
+            settings=SMALL_CNN | PLAIN_ROUTER | {"epochs": 2},
             caps=[],
             **cuts,
         )
@@ -251,12 +251,15 @@ def test_nothing_after_six_hours_changes_the_ranks_of_a_question_that_waited(rou
     for t in changed:
         t["answers"][0]["votes"] += 40
         t["answers"] += [{"user": user, "created": at(0), "votes": -1} for user in (chance.choice(people), "aaa-new")]
-    from_that_moment = posts("answered then", -1, 0, 30) + posts("asked then", 0, 0.1, 30) + posts("late", 9, 20, 5)
+    answered_then = posts("recent", -1, 0, 30)
+    still_open = [t | {"answers": []} for t in answered_then]
+    answered_before = [t | {"answers": [t["answers"][0] | {"created": at(-0.01)}]} for t in answered_then]
+    from_that_moment = answered_then + posts("asked then", 0, 0.1, 30) + posts("late", 9, 20, 5)
 
-    original = ranks(waiting + earlier)
-    assert len(original) >= 15 * 6 and len({line.rank for line in original}) > 5
+    original = ranks(waiting + earlier + still_open)
+    assert len(original) >= 15 * 7 and len({line.rank for line in original}) > 5
     assert ranks(changed + from_that_moment) == original
-    just_before = ranks(waiting + earlier + posts("just before", -1, -0.01, 30))
+    just_before = ranks(waiting + earlier + answered_before)
     assert {line.method for line in set(just_before) - set(original)} == {line.method for line in original}
 
 
@@ -269,7 +272,14 @@ def test_the_command(tmp_path):
     assert text.startswith(report["verdict"]["finding"]) and "sentences-recent was left out" in text
     assert "Wrote r.json, ranks.jsonl. Next, train on the whole history: cqa-train" in process.stderr
     assert (report["questions"], report["left_out"]) == (60, 0) and "router (frozen)" in text
-    assert {"router", "most-answers", "most-answers-lately", "bm25", "bm25-recent"} <= set(report["methods"])
+    assert list(report["methods"]) == [
+        "router",
+        "router (experts)",
+        "most-answers",
+        "most-answers-lately",
+        "bm25",
+        "bm25-recent",
+    ]
     assert len(ranks) == len(report["methods"]) * 60 and list(ranks[0]) == ["id", "method", "expert", "rank"]
     mrr = np.mean([1 / line["rank"] for line in ranks if line["method"] == "router"])
     assert report["methods"]["router"]["mrr"] == pytest.approx(mrr) and mrr > 0.85
@@ -278,14 +288,14 @@ def test_the_command(tmp_path):
 
 
 def test_twenty_threads_get_a_report_and_a_warning(tmp_path, caplog):
-    report, _ = evaluate([write_lines(tmp_path / "t.jsonl", make_threads(20))], settings=NOT_PRETRAINED)
+    report, _ = evaluate([write_lines(tmp_path / "t.jsonl", make_threads(20))], settings=PLAIN_ROUTER)
     assert report["verdict"]["outcome"] == "too_small" and "too small to tell" in caplog.text
 
 
 def test_answer_rankers_are_compared_on_threads_with_a_clear_best(tmp_path):
     threads = make_threads(300)
     methods = ["answers", "bow", "doc2vec", "deepwalk"]
-    report, _ = evaluate([write_lines(tmp_path / "t.jsonl", threads)], methods, settings=NOT_PRETRAINED)
+    report, _ = evaluate([write_lines(tmp_path / "t.jsonl", threads)], methods, settings=PLAIN_ROUTER)
     contested = [t for t in threads if t["created"] >= f"{report['test_from']:%Y-%m-%d}" and len(t["answers"]) > 1]
     earliest = np.mean([t["answers"][0]["votes"] >= 3 for t in contested])
     assert report["questions"] == len(contested) and report["methods"]["earliest-first"]["top1"] == pytest.approx(

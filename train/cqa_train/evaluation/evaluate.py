@@ -4,6 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
+import numpy as np
+
+from cqa_runtime.store.model import Model
 from cqa_runtime.support.console import counted, log
 from cqa_runtime.support.errors import CqaError
 from cqa_runtime.support.files import PathLike
@@ -11,16 +14,15 @@ from cqa_train.corpus import Corpus
 from cqa_train.devices import training_device
 from cqa_train.evaluation import answer_baselines, answers, routers
 from cqa_train.evaluation.baselines import GRID
-from cqa_train.evaluation.protocol import mornings, scorable, split_by_time
+from cqa_train.evaluation.protocol import Split, mornings, scorable, split_by_time
 from cqa_train.evaluation.report import Rank, Report
 from cqa_train.evaluation.searches import sentence_vectors
 from cqa_train.loop import Options
 from cqa_train.methods import ANSWER_RANKERS, ROUTERS, load_method
 from cqa_train.training import fit_run
-from cqa_train.vectors.pretrained import AUTO, choose_encoder
+from cqa_train.vectors.pretrained import choose_encoder
 
 DEFAULT_CAPS = (10, 3, 1)
-_PRETRAINED = "pretrained"  # The setting that also names the baseline's sentence encoder.
 
 
 def evaluate(
@@ -65,17 +67,25 @@ def evaluate(
         report["test_from"] = split.test.start
     else:
         models = {name: load_method(name).deploy(run) for name, run in runs.items()}
-        encoder = choose_encoder(str(settings.get(_PRETRAINED, AUTO)), past.threads)
-        vectors = sentence_vectors(split, encoder) if encoder else None
+        vectors = _baseline_vectors(split, runs["router"])
         report, ranks, _ = routers.back_test(split, models, caps, seed, vectors)
     if report["verdict"] and report["verdict"]["outcome"] == "too_small":
         log.warning("A test of %s is too small to tell the methods apart.", counted(report["questions"], "question"))
     return report, ranks
 
 
+def _baseline_vectors(split: Split, router: Model) -> np.ndarray | None:
+    """By the sentence encoder that the router learned from, if it had one."""
+    manifest = router.manifest
+    if not manifest.training["pretrained"]:
+        return None
+    encoder = choose_encoder(manifest.settings["pretrained"], split.test.past().threads)
+    return sentence_vectors(split, encoder) if encoder else None
+
+
 def _share_settings(settings: Mapping[str, Any], methods: Sequence[str]) -> dict[str, dict[str, Any]]:
     known = {name: load_method(name).Settings.__struct_fields__ for name in methods}
-    if unknown := set(settings).difference(*known.values(), [_PRETRAINED]):
+    if unknown := set(settings).difference(*known.values()):
         raise CqaError(f"none of the methods has the setting {min(unknown)}")
     return {name: {key: value for key, value in settings.items() if key in known[name]} for name in methods}
 

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from cqa_runtime.jobs.updating import can_update, updated
+from cqa_runtime.routing.preference import ANSWERERS, EXPERTS, Preference
 from cqa_runtime.routing.router import Router
-from cqa_runtime.store.model import Model
+from cqa_runtime.store.model import Model, RouterModel
 from cqa_runtime.support.console import progress
 from cqa_train.evaluation.protocol import Case, Moment, scorable
+from cqa_train.evaluation.report import PREFERRING_EXPERTS
 from cqa_train.evaluation.scoreboard import Candidates, Scoreboard
 
 
@@ -23,15 +25,26 @@ def replayed(models: Mapping[str, Model], moments: Sequence[Moment]) -> Iterator
 
 
 def record_routers(routers: Mapping[str, Router], moment: Moment, candidates: Candidates, board: Scoreboard) -> None:
+    """A router that can prefer experts is also recorded doing so."""
+    cases = scorable([moment])
     for name, router in routers.items():
-        record_router(name, router, scorable([moment]), candidates, board)
+        record_router(name, router, cases, candidates, board)
+        if isinstance(router.model, RouterModel):
+            record_router(name + PREFERRING_EXPERTS, router, cases, candidates, board, EXPERTS)
 
 
-def record_router(name: str, router: Router, cases: Sequence[Case], candidates: Candidates, board: Scoreboard) -> None:
+def record_router(
+    name: str,
+    router: Router,
+    cases: Sequence[Case],
+    candidates: Candidates,
+    board: Scoreboard,
+    prefer: Preference = ANSWERERS,
+) -> None:
     """People whom the model does not know tie for last."""
     columns = np.array([candidates.columns[user] for user in router.users], np.int64)
     for chunk in candidates.chunks(cases):
         batch = router.batcher.batch([case.question for case in chunk.cases])
         scores = np.full(chunk.eligible.shape, -np.inf, np.float32)
-        scores[:, columns] = router.rank(batch, max(len(columns), 1)).by_user(len(columns))
+        scores[:, columns] = router.rank(batch, max(len(columns), 1), prefer=prefer).by_user(len(columns))
         board.record(name, chunk, scores)

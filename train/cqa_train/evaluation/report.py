@@ -7,6 +7,9 @@ Measure = Literal["mrr", "top1", "hit10"]
 PartName = Literal["waited", "not_busiest", "second_round"]
 Outcome = Literal["better", "level", "worse", "too_small"]
 
+# After a router's name, these mark other ways of using the same model.
+FROZEN, PREFERRING_EXPERTS = " (frozen)", " (experts)"
+
 
 class Rank(NamedTuple):
     """Where one method put one test question's right person. Those tied share the mean of their ranks."""

@@ -15,9 +15,8 @@ from cqa_train.evaluation.live_checks import ConfidenceCheck, LoadCheck
 from cqa_train.evaluation.metrics import compare
 from cqa_train.evaluation.protocol import Case, Split, after_waiting, mornings, scorable
 from cqa_train.evaluation.replay import record_router, record_routers, replayed
-from cqa_train.evaluation.report import Comparison, PartName, Rank, RouterReport, Span
+from cqa_train.evaluation.report import FROZEN, Comparison, PartName, Rank, RouterReport, Span
 from cqa_train.evaluation.scoreboard import WithPools, WithSecondRound
-from cqa_train.evaluation.tables import FROZEN
 from cqa_train.evaluation.topics import display_names, topics_at_risk
 from cqa_train.evaluation.verdict import verdict_on
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from cqa_train.evaluation.report import (
+    FROZEN,
+    PREFERRING_EXPERTS,
     Comparison,
     Difference,
     Measure,
@@ -14,11 +16,11 @@ from cqa_train.evaluation.report import (
     lead_measure,
 )
 
-FROZEN = " (frozen)"
 MEASURE_NAMES: dict[Measure, str] = {"mrr": "MRR", "top1": "Top-1", "hit10": "Hit@10"}
 METHODS = {
     "router": "cqa's router, updated every day",
     "router" + FROZEN: "the same router, never updated",
+    "router" + PREFERRING_EXPERTS: "the same router, asked who knows the topic best, busy or not",
     "q-user-cnn": "a neural network from a research paper",
     "most-answers": "whoever has answered most",
     "most-answers-lately": "whoever has answered most in recent weeks",
