@@ -103,7 +103,8 @@ def test_listed_people_are_capped_and_kept(router, ledger):
     uncapped = Dispatcher(router, {user: Person(topics=p.topics) for user, p in people.items()})
     first, second, again = (dispatcher.route({"id": name, "title": BREAD}, policy) for name in "aba")
     assert first.experts == uncapped.route(BREAD, Policy(top_k=3)).experts
-    assert users_of(first) == users_of(again) == ["jamjar", "teapot", "ryeowl"]
+    assert users_of(first) == ["jamjar", "teapot", "ryeowl"]
+    assert users_of(again) == users_of(first) and again.experts[-1].confidence == first.experts[-1].confidence
     assert users_of(second)[:2] == ["jamjar", "crumbshot"]
 
 

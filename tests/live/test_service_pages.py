@@ -2,13 +2,14 @@
 
 import re
 
+import msgspec
 import pytest
 from jsonschema import Draft202012Validator
 
 from cqa_runtime import Router, update
 from cqa_runtime.service import pages
 from cqa_runtime.service.guard import Access
-from support import write_lines
+from support import users_of, write_lines
 
 BREAD = {"title": "Why does my sourdough loaf stay flat?"}
 FOREIGN = {"title": "How do I tune a zither?"}
@@ -87,7 +88,7 @@ def test_each_message_is_true_of_its_list(open_service, model):
 def test_long_pastes(open_service):
     service = open_service()
     for title in ("sourdough loaf " * 2500, "面包" * 5000):
-        assert 80 < len(re.search("<h2>(.*)</h2>", service.post("/", data={"title": title}).text)[1]) < 150
+        assert 80 < len(re.search("<h2>(.*)</h2>", service.post("/", data={"title": title}).text)[1]) < 160
     for body in (b"title=" + b"x" * 4_000_000, iter([b"x" * 1_000_000] * 5)):
         refused = service.post("/", content=body)
         assert refused.status_code == 413 and "paste less" in refused.text
@@ -104,3 +105,16 @@ def test_a_card_names_the_person_and_links_to_their_answers(open_service, model,
     assert {"User 2380", "@kit", "Lee Moss", "edgecase"} < set(cards(page))
     assert '<a href="https://forum.example/t/1">Why is my cleaver rusty?</a>' in page.text
     assert "They last answered on 16 June 2025." in page.text and "javascript:" not in page.text
+
+
+@pytest.mark.parametrize("caps", [{}, {"daily_cap": 5}])
+def test_prefer_and_waited_reach_the_router(open_service, model, caps):
+    service, router, seen = open_service(top_k=5, **caps), Router(model), []
+    question = BREAD | {"created": "2025-06-16T20:00:00Z"}
+    for fields, prefer in (({}, "answerers"), ({}, "experts"), ({"waited": "6h"}, "answerers")):
+        reply = service.post(f"/route?prefer={prefer}&preview=true", json=question | fields).json()
+        assert reply == msgspec.to_builtins(router.route(question | fields, 5, prefer)) and reply not in seen
+        seen.append(reply)
+    page = service.post("/", data=BREAD | {"prefer": "experts"})
+    assert cards(page) == users_of(router.route(BREAD, 5, "experts")) and "People who know about" in page.text
+    assert service.post("/route?prefer=gurus", json=BREAD).status_code == 422

@@ -22,6 +22,7 @@ from cqa_runtime.cli.options import (
 from cqa_runtime.formats.text import ReadOptions
 from cqa_runtime.jobs.job import Job
 from cqa_runtime.live.policy import Policy
+from cqa_runtime.routing.preference import ANSWERERS, Preference
 from cqa_runtime.service.server import serve
 
 
@@ -33,6 +34,9 @@ def main(
     allow_host: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Also accept this Host header.")] = None,
     top_k: TopK = 10,
     min_confidence: MinConfidence = None,
+    prefer: Annotated[
+        Preference, typer.Option(help="Those likeliest to answer, or those with the best record on the topic.")
+    ] = ANSWERERS,
     people: PeopleFile = None,
     daily_cap: DailyCap = None,
     weekly_cap: WeeklyCap = None,
@@ -42,6 +46,6 @@ def main(
     date_order: DateOrderOption = None,
 ) -> None:
     """Route questions over HTTP. Updates to the model and the people file are picked up while it runs."""
-    policy = Policy(top_k, daily_cap=daily_cap, weekly_cap=weekly_cap, min_confidence=min_confidence)
+    policy = Policy(top_k, daily_cap=daily_cap, weekly_cap=weekly_cap, min_confidence=min_confidence, prefer=prefer)
     job = Job(model, policy, backend, people=people, ledger=ledger, reading=ReadOptions(encoding, date_order))
     serve(job, host, port, token=os.environ.get("CQA_TOKEN"), allowed_hosts=allow_host)

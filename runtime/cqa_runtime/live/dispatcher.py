@@ -17,6 +17,7 @@ from cqa_runtime.live.policy import Policy
 from cqa_runtime.live.reasons import Explainer
 from cqa_runtime.live.rules import Rules
 from cqa_runtime.posts.threads import Thread, thread_key
+from cqa_runtime.routing.preference import ANSWERERS
 from cqa_runtime.routing.results import Routing
 from cqa_runtime.routing.router import Numbered, Router
 from cqa_runtime.store.history import History
@@ -76,8 +77,8 @@ class Dispatcher:
 
         Under caps the whole input is one batch, unless `in_turn` serves each question as if it had come alone.
         """
-        if policy.min_confidence is not None and not isinstance(self.router.model, RouterModel):
-            raise CqaError(f"{self.router.model.manifest.method} models give no confidence; use --method router")
+        if policy.min_confidence is not None:
+            self._check_confidence(policy)
         day = policy.day or datetime.now(UTC).date()
         if self.skips_answered(policy):
             groups = growing_batches(questions, _LOOKED_UP_AT_ONCE, _LOOKED_UP_AT_ONCE)
@@ -95,7 +96,7 @@ class Dispatcher:
         """The users to leave out, if the results are then just the router's. None if anything else shapes them."""
         if self.is_capped(policy) or self.skips_answered(policy) or self.rules.lists_people:
             return None
-        if policy.explain or policy.min_confidence is not None:
+        if policy.explain or policy.min_confidence is not None or policy.prefer != ANSWERERS:
             return None
         return self.rules.barred(policy.day or datetime.now(UTC).date(), policy.group)[: len(self.router.users)]
 
@@ -109,6 +110,13 @@ class Dispatcher:
         """Remove the people who were erased from the model."""
         if self.router.model.manifest.erased:
             self.ledger.erase(self.rules.roster.is_erased)
+
+    def _check_confidence(self, policy: Policy) -> None:
+        model = self.router.model
+        if not isinstance(model, RouterModel):
+            raise CqaError(f"{model.manifest.method} models give no confidence; use --method router")
+        if policy.prefer != ANSWERERS and not model.shares:
+            raise CqaError("this model gives no confidence when experts are preferred; train it again")
 
     def _without_answerers(self, batch: Sequence[Numbered]) -> list[Numbered]:
         """Each question excludes those who have answered it, by its own `answers` or by the model's history."""
@@ -130,7 +138,9 @@ class Dispatcher:
 
     def _uncapped(self, questions: Iterable[Numbered], policy: Policy, day: date) -> Routed:
         barred, least = self.rules.barred(day, policy.group), policy.min_confidence
-        for batch, routings in self.router.stream(questions, policy.top_k, barred[: len(self.router.users)]):
+        for batch, routings in self.router.stream(
+            questions, policy.top_k, barred[: len(self.router.users)], policy.prefer
+        ):
             if self.rules.people or least is not None:
                 for (_, question), routing in zip(batch, routings, strict=True):
                     if least is not None:

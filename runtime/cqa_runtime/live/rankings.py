@@ -1,10 +1,10 @@
 """Ranks one batch of questions again and again, as deep as sharing them under caps needs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
-from msgspec import structs
 
 from cqa_runtime.backends.base import NOBODY, TopK
 from cqa_runtime.live.assignment import Offers, is_among
@@ -35,27 +35,33 @@ class Rankings:
 
     def offer(self, rows: np.ndarray, depth: int, full: np.ndarray) -> Offers:
         """See `assignment.Offer`."""
-        barred = (self._barred | full)[: len(self._router.users)]
-        parts = [rows] if rows[-1] < _CHUNK else np.split(rows, np.flatnonzero(np.diff(rows // _CHUNK)) + 1)
-        workers = self._router.backend.concurrency
-        offers = Offers.joined(in_background(lambda part: self._ranked(part, depth, barred), parts, workers))
-        return self._with_listed(offers, rows, full) if self._listed else offers
+        barred = self._barred | full
+
+        def ranked(part: np.ndarray) -> Offers:
+            return self._ranked(part, self._batch(part), depth, barred)
+
+        offers = Offers.joined(in_background(ranked, _by_chunk(rows), self._router.backend.concurrency))
+        if not self._listed:
+            return offers
+        pairs = [(row, person) for row in rows.tolist() for person in self._listed.get(row, ()) if not full[person]]
+        return self._with_listed(offers, pairs, offers)
 
     def among(self, people: Sequence[set[int] | None]) -> Offers:
         """Offers of just these people for each question, as far as they may be asked it."""
-        roster, rows = self._rules.roster, np.flatnonzero(list(map(bool, people)))
-        questions = []
-        for row in rows.tolist():
-            number, question = self._numbered[row]
-            allowed = people[row] or set()
-            if question.candidates is not None:
-                allowed = allowed & roster.anyone_in(question.candidates)
-            questions.append((number, structs.replace(question, candidates=[roster.ids[each] for each in allowed])))
-        narrowed = Rankings(self._router, self._rules, questions, self._barred, self._policy)
-        depth = max(len(each) for each in people if each)
-        offers = narrowed.offer(np.arange(len(rows)), depth, np.zeros(len(roster), bool))
-        self._own_scores |= {(int(rows[at]), person): score for (at, person), score in narrowed._own_scores.items()}
-        return offers._replace(questions=rows[offers.questions])
+        allowed = {row: sorted(numbers) for row, numbers in enumerate(people) if numbers}
+        depth, users = max(map(len, allowed.values())), len(self._router.users)
+        firsts, parts = [], []
+        for rows in _by_chunk(np.array(list(allowed))):
+            batch = self._batch(rows)
+            # Confidence, and the score of listed people, come from a ranking of everyone.
+            firsts.append(self._ranked(rows, batch, 1, self._barred))
+            candidates = {}
+            for place, row in enumerate(rows.tolist()):
+                known = np.array([person for person in allowed[row] if person < users], np.int32)
+                candidates[place] = np.intersect1d(known, batch.candidates.get(place, known))
+            parts.append(self._ranked(rows, replace(batch, candidates=candidates), depth, self._barred))
+        pairs = [(row, person) for row in allowed for person in self._listed.get(row, ()) if person in allowed[row]]
+        return self._with_listed(Offers.joined(parts), pairs, Offers.joined(firsts))
 
     def routings(self, picks: Offers) -> list[Routing]:
         """The result of every question, in order."""
@@ -68,7 +74,8 @@ class Rankings:
         routings: list[Routing] = []
         for start, end in pairwise([*range(0, len(self._questions), _CHUNK), len(self._questions)]):
             part = TopK(best.users[start:end], best.scores[start:end])
-            routings += self._router.routings(self._numbered[start:end], self._batch(np.arange(start, end)), part)
+            batch = self._batch(np.arange(start, end))
+            routings += self._router.routings(self._numbered[start:end], batch, part, self._policy.prefer)
         for row, people in listed.items():
             routings[row].experts = self._rules.with_listed(people, routings[row].experts, leads[row])
         return routings
@@ -81,19 +88,20 @@ class Rankings:
         batch = self._chunks[chunk]
         return batch if len(rows) == len(batch.tokens) else batch.take(rows % _CHUNK)
 
-    def _ranked(self, rows: np.ndarray, depth: int, barred: np.ndarray) -> Offers:
-        batch = self._batch(rows)
-        best = self._router.rank(batch, depth, barred)
+    def _ranked(self, rows: np.ndarray, batch: Batch, depth: int, barred: np.ndarray) -> Offers:
+        router, policy = self._router, self._policy
+        best = router.rank(batch, depth, barred[: len(router.users)], policy.prefer)
         found = best.users != NOBODY
-        if self._policy.min_confidence is not None:
-            found &= self._router.confidence(best.scores, batch) >= self._policy.min_confidence  # type: ignore[operator]
-            found[batch.no_record] = False
+        if policy.min_confidence is not None:
+            confidence = router.confidence(best.scores, batch, policy.prefer)
+            assert confidence is not None
+            found &= (confidence >= policy.min_confidence) & ~batch.no_record[:, None]
         return Offers(np.repeat(rows, found.sum(axis=1)), best.users[found], best.scores[found])
 
-    def _with_listed(self, offers: Offers, rows: np.ndarray, full: np.ndarray) -> Offers:
-        pairs = [(row, person) for row in rows.tolist() for person in self._listed.get(row, ()) if not full[person]]
+    def _with_listed(self, offers: Offers, pairs: list[tuple[int, int]], rivals: Offers) -> Offers:
+        """Puts each (question, person) pair first, just above that question's best of the `rivals`."""
         questions, people = np.array(pairs, np.int64).reshape(-1, 2).T
-        best_scores, firsts = np.zeros(len(self._questions)), offers.only(offers.places() == 0)
+        best_scores, firsts = np.zeros(len(self._questions)), rivals.only(rivals.places() == 0)
         best_scores[firsts.questions] = firsts.scores
         listed = Offers(questions, people, best_scores[questions] + _LISTED_LEAD)
         is_listed = is_among(offers, listed)
@@ -112,3 +120,7 @@ class Rankings:
                 leads.setdefault(row, round(float(scores[place]) - _LISTED_LEAD, SCORE_DECIMALS))
                 scores[place] = self._own_scores.get((row, person), np.nan)
         return listed, leads, picks._replace(scores=scores).only(~np.isnan(scores))
+
+
+def _by_chunk(rows: np.ndarray) -> list[np.ndarray]:
+    return [rows] if rows[-1] < _CHUNK else np.split(rows, np.flatnonzero(np.diff(rows // _CHUNK)) + 1)

@@ -98,9 +98,11 @@ def create_app(job: Job, access: Access | None = None, watch_seconds: float = 0.
     @app.api_route("/", methods=["GET", "POST"], include_in_schema=False)
     async def home(request: Request) -> Response:
         # The form is posted, so that the question stays out of addresses and proxies' logs.
-        form, routing, note = await read(request, pages.read_form), None, None
+        form: dict[str, Any] = {"prefer": policy.prefer} | await read(request, pages.read_form)
+        routing = note = None
         if question := pages.question_in(form):
-            (routing,) = await routed(list(number_questions([question])), replace(policy, explain=True, preview=True))
+            chosen = replace(policy, explain=True, preview=True, prefer=form["prefer"])
+            (routing,) = await routed(list(number_questions([question])), chosen)
             note = pages.note_on(routing, policy.min_confidence)
         return pages.render("home.html", form=form, routing=routing, note=note, health=_health(current, queue))
 

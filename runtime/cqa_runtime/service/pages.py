@@ -53,4 +53,4 @@ def note_on(routing: Routing, min_confidence: float | None) -> str | None:
         return None
     if listed:
         return "Those who are listed for this topic come first. The others are guesses, as few past answers are on it."
-    return "Few past answers are on this topic, so these people are guesses, named mostly for being active."
+    return "Few past answers are on this topic, so these people are guesses."

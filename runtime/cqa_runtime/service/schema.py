@@ -7,6 +7,7 @@ import msgspec
 from fastapi import FastAPI
 from pydantic import BaseModel, ConfigDict, Field
 
+from cqa_runtime.routing.preference import Preference
 from cqa_runtime.routing.results import Routing
 
 MOST_QUESTIONS = 1000
@@ -61,6 +62,9 @@ class Choices(BaseModel):
         None, ge=0, le=1, description="Name only people at least this likely to answer."
     )
     skip_answered: bool | None = Field(None, description="Leave out people who have answered already. On by default.")
+    prefer: Preference | None = Field(
+        None, description="`answerers` are the likeliest to answer, and `experts` have the best record on the topic."
+    )
 
 
 class Health(BaseModel):
