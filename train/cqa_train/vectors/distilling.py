@@ -39,19 +39,25 @@ class Projection(NamedTuple):
 
 
 def distil(
-    encoder: SentenceEncoder, words: Sequence[str], bags: sparse.csr_array, encodings: np.ndarray, size: int
+    encoder: SentenceEncoder,
+    words: Sequence[str],
+    bags: sparse.csr_array,
+    encodings: np.ndarray,
+    size: int,
+    ridge: float = _RIDGE,
 ) -> np.ndarray:
     """[word, size] vectors such that `bags @ vectors` points the way of the encodings, reduced to `size`.
 
     `bags` is [text, word] weights, such as IDF, and `encodings` are the encoder's for the same texts. Each word
-    starts from its own encoding, so one that is in none of the texts still gets a vector.
+    starts from its own encoding, so one that is in none of the texts still gets a vector. A larger
+    `ridge` keeps words nearer to that.
     """
     projection = Projection.fit(encodings, size)
-    return imitating_vectors(bags, projection(encodings), encoder.encode(words, PIECES_PER_WORD), projection)
+    return imitating_vectors(bags, projection(encodings), encoder.encode(words, PIECES_PER_WORD), projection, ridge)
 
 
 def imitating_vectors(
-    bags: sparse.csr_array, targets: np.ndarray, alone: np.ndarray, projection: Projection
+    bags: sparse.csr_array, targets: np.ndarray, alone: np.ndarray, projection: Projection, ridge: float = _RIDGE
 ) -> np.ndarray:
     """As `distil`, from projected encodings and each word's own. A word whose own is zero starts from zero."""
     is_encoded, start = alone.any(axis=1), np.zeros((len(alone), projection.size), np.float32)
@@ -60,7 +66,7 @@ def imitating_vectors(
     bags = unit_length(bags)
     sums = bags @ start
     start *= (sums * targets).sum() / max((sums * sums).sum(), 1e-9)
-    return start + ridge_regression(bags, targets - bags @ start, _RIDGE)
+    return start + ridge_regression(bags, targets - bags @ start, ridge)
 
 
 def ridge_regression(inputs: sparse.csr_array, targets: np.ndarray, penalty: float) -> np.ndarray:

@@ -8,16 +8,16 @@ comes close to comparing a question with each of those answers, and costs the sa
 """
 
 import math
+import re
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
-from unicodedata import normalize
 
 import numpy as np
 
 from cqa_runtime.posts.threads import Thread, asked_at
 from cqa_runtime.support.errors import CqaError
-from cqa_runtime.text.tokeniser import question_words
+from cqa_runtime.text.tokeniser import normalised, question_words
 from cqa_runtime.text.vocabulary import PADDING, UNKNOWN
 
 TAG_MARK = "tag:"  # No word has a colon.
@@ -28,6 +28,7 @@ MOST_TAGS = 20
 THEMES_PER_QUESTION = 10
 THEME_SHARPNESS = 8.0
 LEAST_THEME_MASS = 1e-3
+_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 
 
 class NearThemes(NamedTuple):
@@ -57,7 +58,7 @@ class ContextChannel(NamedTuple):
 
 
 def tag_terms(tags: list[str] | None) -> list[str]:
-    return [TAG_MARK + normalize("NFKC", tag).strip().casefold() for tag in tags[:MOST_TAGS]] if tags else []
+    return [TAG_MARK + normalised(tag).strip() for tag in tags[:MOST_TAGS]] if tags else []
 
 
 def question_terms(question: Thread, limit: int) -> list[str]:
@@ -99,6 +100,8 @@ def weekdays_of(days: np.ndarray) -> np.ndarray:
 
 def style_of(title: str | None) -> int:
     """How a title is written, which says something of who asked it and how carefully."""
+    if title and not title.isascii():
+        title = _INVISIBLE.sub("", title)
     if not (title := title and " ".join(title.split())):
         return NO_KEY
     length = min(len(title) // 25, 3)
