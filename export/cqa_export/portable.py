@@ -25,7 +25,7 @@ from cqa_runtime.store.model import ExpertModel, Model, RouterModel
 from cqa_runtime.support.errors import CqaError
 from cqa_runtime.support.files import PathLike, sync_folder, write_json
 from cqa_runtime.text import tokeniser
-from cqa_runtime.text.sentences import _CHARACTERS_PER_PIECE as CHARACTERS_PER_PIECE
+from cqa_runtime.text.sentences import CHARACTERS_PER_PIECE as CHARACTERS_PER_PIECE
 from cqa_runtime.text.vocabulary import UNKNOWN
 
 _ABOUT = "about.json"

@@ -7,7 +7,7 @@ from cqa_runtime.posts.threads import Thread
 from cqa_runtime.support.errors import require
 from cqa_runtime.text.tokeniser import strip_markup
 
-_CHARACTERS_PER_PIECE = 8
+CHARACTERS_PER_PIECE = 8
 
 
 def sentence_text(thread: Thread) -> str:
@@ -35,5 +35,5 @@ class SentencePieces:
 
 def pieces_of(tokeniser: Any, texts: Iterable[str], limit: int) -> list[list[int]]:
     """With a tokeniser that truncates at `limit`."""
-    beginnings = [text[: limit * _CHARACTERS_PER_PIECE].encode(errors="replace").decode() for text in texts]
+    beginnings = [text[: limit * CHARACTERS_PER_PIECE].encode(errors="replace").decode() for text in texts]
     return [encoding.ids for encoding in tokeniser.encode_batch_fast(beginnings)]
