@@ -11,6 +11,7 @@ from cqa_runtime.formats.threads import read_merged
 from cqa_runtime.posts.merging import merge_thread
 from cqa_runtime.posts.threads import Answer, Thread, thread_key
 from cqa_runtime.store import folder
+from cqa_runtime.store.history import History, stored_form
 
 DAY = datetime(2024, 3, 1, tzinfo=UTC)
 
@@ -99,6 +100,13 @@ def test_a_reassigned_ticket_credits_the_last_person_once(export):
 def test_also_in_a_history_of_the_first_release(export):
     stored = Thread(id="d:7", title="Jam", answers=[Answer(user="d:sam"), Answer(user="d:lee", created=DAY, votes=0)])
     assert credited(stored, export("lee", "2024-03-02")) == ["d:lee"]
+    assert credited(export("lee", "2024-03-02"), stored) == ["d:lee"]
+
+
+def test_stored_replies_outlive_the_resolution(export):
+    replies = Thread(id="d:7", title="Jam", answers=[Answer(user="d:ana", text="Reboot"), Answer(user="d:sam")])
+    history = History().merged([stored_form("d:7", replies)]).merged([stored_form("d:7", export("lee"))])
+    assert [answer.user for answer in history.get("d:7").answers] == ["d:ana", "d:lee"]
 
 
 def test_replies_from_another_file_outlive_the_resolution(export):

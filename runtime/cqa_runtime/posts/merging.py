@@ -74,8 +74,11 @@ def without_deleted(thread: T) -> T:
 
 def _with_one_resolution(old: list[Answer], new: list[Answer]) -> tuple[list[Answer], list[Answer]]:
     """A ticket credits only whoever resolved it last: by date if both exports give one, else as `new` says."""
-    if any(map(_is_from_ticket, new)) and not any(map(_is_from_ticket, old)):
+    was_ticket, is_ticket = any(map(_is_from_ticket, old)), any(map(_is_from_ticket, new))
+    if is_ticket and not was_ticket:
         return _without_bare_assignees(old, new), new
+    if was_ticket and not is_ticket and not any(answer.accepted for answer in new):
+        return old, _without_bare_assignees(new, old)
     if not any(answer.accepted or is_resolution(answer) for answer in new):
         return old, new
     earlier, later = _resolved_at(old), _resolved_at(new)
@@ -92,10 +95,10 @@ def _unresolved(answers: list[Answer]) -> list[Answer]:
     return [structs.replace(answer, accepted=None) for answer in answers if not is_resolution(answer)]
 
 
-def _without_bare_assignees(old: list[Answer], new: list[Answer]) -> list[Answer]:
+def _without_bare_assignees(answers: list[Answer], ticket: list[Answer]) -> list[Answer]:
     """Version 0.1 imported a ticket's assignees as answers with no id. One that has text is a reply."""
-    restated = {(answer.user, answer.created) for answer in new if not is_resolution(answer)}
-    return [a for a in old if a.id or a.deleted or a.text or (a.user, a.created) in restated]
+    restated = {(answer.user, answer.created) for answer in ticket if not is_resolution(answer)}
+    return [a for a in answers if a.id or a.deleted or a.text is not None or (a.user, a.created) in restated]
 
 
 def _is_from_ticket(answer: Answer) -> bool:

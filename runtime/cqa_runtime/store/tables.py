@@ -126,6 +126,7 @@ class AnswerTable(Table):
     created: np.ndarray
     votes: np.ndarray  # NaN if not given.
     accepted: np.ndarray  # 1, 0, or -1 if not given.
+    has_text: np.ndarray  # Tells a reply from a ticket's assignee. In a record, its text is then empty.
     deleted: np.ndarray
 
     @classmethod
@@ -137,6 +138,7 @@ class AnswerTable(Table):
             created=microseconds([answer.created for answer in answers]),
             votes=np.array([math.nan if answer.votes is None else answer.votes for answer in answers], np.float64),
             accepted=np.array([_NOT_GIVEN if a.accepted is None else a.accepted for a in answers], np.int8),
+            has_text=np.array([answer.text is not None for answer in answers], bool),
             deleted=np.array([bool(answer.deleted) for answer in answers], bool),
         )
 
@@ -148,10 +150,12 @@ class AnswerTable(Table):
     def records(self, rows: np.ndarray, users: list[str | None]) -> list[Answer]:
         ids, created, votes = self.ids.texts(rows), moments(self.created[rows]), self.votes[rows].tolist()
         accepted, deleted = self.accepted[rows].tolist(), self.deleted[rows].tolist()
+        has_text = self.has_text[rows].tolist()
         return [
             Answer(
                 id=ids[at],
                 user=users[at],
+                text="" if has_text[at] else None,
                 created=created[at],
                 votes=None if math.isnan(votes[at]) else votes[at],
                 accepted=None if accepted[at] == _NOT_GIVEN else bool(accepted[at]),
