@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from cqa_runtime.answers.inputs import InputBuilder, Inputs
+from cqa_runtime.answers.inputs import InputBuilder
 from cqa_runtime.answers.networks import Network, backends_for, cpu_network, onnx_network
 from cqa_runtime.formats.records import Question, number_questions
 from cqa_runtime.posts.threads import Answer, Thread, named_answers
@@ -43,8 +43,8 @@ class AnswerRanker:
         self.backend = backends[0] if backend == "auto" else backend
         if self.backend not in backends:
             raise CqaError(f"{loaded.manifest.method} models run on the {' or '.join(backends)} back end only")
-        # ONNX Runtime spreads one batch over the cores, while the CPU kernels take a batch each.
-        self._workers = cpus if self.backend == "cpu" and network is None else 1
+        # The CPU kernels take a batch to a core. Otherwise one batch runs Python while another runs compiled code.
+        self._workers = cpus if self.backend == "cpu" and network is None else min(cpus, 2)
         self._network = network or (cpu_network(loaded) if self.backend == "cpu" else onnx_network(loaded, cpus))
         self._inputs, self._forgotten = InputBuilder(loaded), Forgotten(loaded.manifest)
 
@@ -59,17 +59,13 @@ class AnswerRanker:
 
     def stream(self, threads: Iterable[Numbered]) -> Iterator[tuple[list[Numbered], list[RankedAnswers]]]:
         """Batches of numbered threads, each with its results."""
-        jobs = map(self._with_inputs, growing_batches(threads, _FIRST_BATCH, _LARGEST_BATCH))
-        for batch, scores in in_background(self._with_scores, jobs, self._workers):
+        batches = growing_batches(threads, _FIRST_BATCH, _LARGEST_BATCH)
+        for batch, scores in in_background(lambda batch: (batch, self._scores(batch)), batches, self._workers):
             yield batch, self._results(batch, iter(scores))
 
-    def _with_inputs(self, batch: list[Numbered]) -> tuple[list[Numbered], Inputs | None]:
+    def _scores(self, batch: Sequence[Numbered]) -> list[float]:
         threads = [thread for _, thread in batch]
-        return batch, self._inputs(threads) if any(map(named_answers, threads)) else None
-
-    def _with_scores(self, job: tuple[list[Numbered], Inputs | None]) -> tuple[list[Numbered], list[float]]:
-        batch, inputs = job
-        return batch, self._network(inputs).tolist() if inputs else []
+        return self._network(self._inputs(threads)).tolist() if any(map(named_answers, threads)) else []
 
     def _results(self, batch: Sequence[Numbered], scores: Iterator[float]) -> list[RankedAnswers]:
         handles = self._stored_handles([answer for _, thread in batch for answer in thread.answers])

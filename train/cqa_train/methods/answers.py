@@ -30,8 +30,7 @@ from cqa_train.vectors.pretrained import AUTO, SentenceEncoder, choose_encoder
 from cqa_train.vectors.words import WordSettings, community_texts, word_table
 
 _WIDEST_FEATURE = 5  # In standard deviations.
-# How much the text counts, beside features whose spread is 1.
-_WORDS_SCALE, _MEANINGS_SCALE = 3, 4.5
+_TEXT_SCALE = 3  # How much the text counts, beside features whose spread is 1.
 _SHORT_TEXT_WORDS = 5  # Added to a text's count of words, so that a lone word does not decide too much.
 _DIRECT_TEXT_PENALTY = 3  # Times the network's penalty.
 
@@ -42,7 +41,7 @@ _WORDS_PER_TEXT = 96  # About as many as the encoder reads.
 
 class Settings(WordSettings, kw_only=True, frozen=True):
     epochs: Count = 30
-    patience: Count = 5
+    patience: Count = 10
     batch_size: Count = 32
     learning_rate: Positive = 3e-3
     rate_decay: Positive = 0.9
@@ -81,14 +80,14 @@ class Ranker(nn.Module):
     def forward(self, answer_features: Tensor, answer_tokens: Tensor, answer_meanings: Tensor | None = None) -> Tensor:
         features = ((answer_features - self.centre) * self.inverse_spread).clamp(-_WIDEST_FEATURE, _WIDEST_FEATURE)
         mean_word = unit_rows(functional.embedding(answer_tokens, self.vectors).sum(1))
-        meanings = [] if answer_meanings is None else [_MEANINGS_SCALE * answer_meanings]
-        inputs = torch.cat([features, _WORDS_SCALE * mean_word, *meanings], 1)
+        meanings = [] if answer_meanings is None else [_TEXT_SCALE * answer_meanings]
+        inputs = torch.cat([features, _TEXT_SCALE * mean_word, *meanings], 1)
         layers = self.direct(inputs) + self.deep(self.thinned(inputs))
 
         present = answer_tokens != PADDING
         word_weights = functional.embedding(answer_tokens, self.words).squeeze(2) * present
         wording = word_weights.sum(1) / (present.sum(1) + _SHORT_TEXT_WORDS).sqrt()
-        return layers.squeeze(1) + _WORDS_SCALE * wording
+        return layers.squeeze(1) + _TEXT_SCALE * wording
 
     def network_size(self) -> Tensor:
         """The sum of the squared weights, but for the direct ones of the features, which are too few to overfit."""

@@ -23,6 +23,7 @@ from cqa_train.settings import Count, NonNegative, Positive
 from cqa_train.vectors.words import WordSettings, community_texts, word_table
 
 _USERS_PER_BATCH = 512
+_NO_USER = 0
 
 
 class Settings(WordSettings, kw_only=True, frozen=True):
@@ -51,13 +52,15 @@ class Crmnl(nn.Module):
     def read(self, lstm: nn.LSTM, tokens: Tensor) -> Tensor:
         """The mean of the states over a text's own words. Padding comes after them, so it changes nothing."""
         present = (tokens != PADDING)[..., None]
-        return (lstm(self.embedding(tokens))[0] * present).sum(1) / present.sum(1).clamp(min=1)
+        states, _ = lstm(self.embedding(tokens))
+        return (states * present).sum(1) / present.sum(1).clamp(min=1)
 
     def forward(
         self, question_tokens: Tensor, answer_tokens: Tensor, answer_thread: Tensor, asker_context: Tensor
     ) -> Tensor:
-        questions = unit_rows(self.join(torch.cat([self.read(self.q_lstm, question_tokens), asker_context], 1)))
-        return (questions[answer_thread] * unit_rows(self.read(self.a_lstm, answer_tokens))).sum(1)
+        with_asker = torch.cat([self.read(self.q_lstm, question_tokens), asker_context], 1)
+        questions, answers = unit_rows(self.join(with_asker)), unit_rows(self.read(self.a_lstm, answer_tokens))
+        return (questions[answer_thread] * answers).sum(1)
 
 
 def user_distance(vectors: Tensor, present: Tensor) -> Tensor:
@@ -82,58 +85,60 @@ class Windows(AnswerTask):
         if not self.user_weight:
             return loss
         users = trim(self.get_buffer("window_users")[batch])
-        vectors = self.ranker.read(self.ranker.u_lstm, trim(self.get_buffer("user_tokens")[users.flatten()]))
-        return loss + self.user_weight * user_distance(vectors.view(*users.shape, -1), users > 0).mean()
+        tokens = trim(self.get_buffer("user_tokens")[users.flatten()])
+        vectors = self.ranker.read(self.ranker.u_lstm, tokens).view(*users.shape, -1)
+        return loss + self.user_weight * user_distance(vectors, users != _NO_USER).mean()
 
 
 def draw_windows(
     network: Network, settings: Settings, seed: int
 ) -> tuple[list[list[tuple[int, Answer]]], list[list[int]]]:
     """Of each window with a better and a worse answer to its question: those answers, and its users from 1."""
-    random, centres = np.random.default_rng(seed), np.tile(np.arange(network.first_answer), settings.walks)
-    sides = [network.graph.walks(centres, max(settings.window // 2, 1) + 1, random)[:, 1:] for _ in range(2)]
+    random = np.random.default_rng(seed)
+    centres = np.tile(np.arange(network.first_answer), settings.walks)
+    steps = max(settings.window // 2, 1)
+    sides = [network.graph.walks(centres, steps + 1, random)[:, 1:] for _ in range(2)]
     groups, users = [], []
     for centre, window in zip(centres.tolist(), np.hstack(sides).tolist(), strict=True):
         nodes = sorted(set(window))
         rows = [node - network.first_answer for node in nodes if network.first_answer <= node < network.first_user]
-        own = [(row, network.answers[row][1]) for row in rows if network.answers[row][0] == centre]
+        own = [(row, network.answers[row]) for row in rows if network.answered[row] == centre]
         if len({votes_of(answer) for _, answer in own}) > 1:
             groups.append(own)
-            users.append([node - network.first_user + 1 for node in nodes if node >= network.first_user] or [0])
+            users.append([node - network.first_user + 1 for node in nodes if node >= network.first_user] or [_NO_USER])
     return groups, users
 
 
 def fit_method(corpus: Corpus, settings: Settings, options: Options) -> SocialAnswerModel:
     train, dev = split_paired(corpus, all_answers, WHO)
     vocabulary, words = word_table(community_texts(corpus.threads), settings, options.seed)
-    social = Social(
-        corpus.threads if settings.social else [], settings.users if settings.social else None, settings.max_tokens
-    )
+    limit = settings.max_tokens
+    social = Social(corpus.threads, settings.users, limit) if settings.social else Social([], None, limit)
     network = Network(train, social.follows)
     windows, window_users = draw_windows(network, settings, options.seed)
     if not windows:
         raise CqaError("no window of a walk holds a better and a worse answer to one question; raise the walks setting")
     ranker = Crmnl(len(words), settings.word_dimensions, settings.dimensions)
     ranker.embedding.weight.data.copy_(torch.from_numpy(words))
-    inputs = text_inputs(train + dev, vocabulary, settings.max_tokens)
+    inputs = text_inputs(train + dev, vocabulary, limit)
     inputs["asker_tokens"] = vocabulary.matrix(
-        [social.text(t.asker, social.moment(t)) if settings.social else [] for t in train + dev]
+        social.text(thread.asker, social.moment(thread)) if settings.social else [] for thread in train + dev
     )
-    task = Windows(ranker, inputs, windows + answer_rows(train + dev)[len(train) :], len(windows), settings.margin)
-    task.user_weight = settings.user_weight * settings.social
+    dev_groups = answer_rows(train + dev)[len(train) :]
+    task = Windows(ranker, inputs, windows + dev_groups, len(windows), settings.margin)
+    task.user_weight = settings.user_weight if settings.social else 0
     task.hold(
-        window_users=padded(window_users, 0, np.int64),
+        window_users=padded(window_users, _NO_USER, np.int64),
         user_tokens=vocabulary.matrix([[], *map(social.text, network.users)]),
     )
     manifest = Manifest(method="crmnl", task="answers", training=fit(task, settings, options, "crmnl"))
-    contexts = _contexts(ranker, vocabulary.matrix(list(map(social.text, social.authors))))
     return SocialAnswerModel(
         manifest=manifest,
         vocabulary=vocabulary.words,
         history=corpus.history(),
         ranker=weights_of(ranker),
         authors=social.authors,
-        contexts=contexts,
+        contexts=_contexts(ranker, vocabulary.matrix(map(social.text, social.authors))),
     )
 
 
@@ -148,6 +153,5 @@ def _contexts(ranker: Crmnl, tokens: np.ndarray) -> np.ndarray:
     """The model keeps each person's U-LSTM vector, and not the text it came from."""
     if not len(tokens):
         return np.zeros((0, ranker.u_lstm.hidden_size), np.float32)
-    return torch.cat(
-        [ranker.read(ranker.u_lstm, part) for part in torch.from_numpy(tokens).split(_USERS_PER_BATCH)]
-    ).numpy()
+    batches = torch.from_numpy(tokens).split(_USERS_PER_BATCH)
+    return torch.cat([ranker.read(ranker.u_lstm, batch) for batch in batches]).numpy()

@@ -49,7 +49,8 @@ class _BestWindow(torch.autograd.Function):
         products = functional.conv2d(vectors[:, :, None].permute(0, 3, 1, 2), weight[..., None])
         products.permute(0, 2, 3, 1)[masked.nonzero(as_tuple=True)] = -torch.inf
         best, starts = functional.max_pool2d(products, (products.shape[2], 1), return_indices=True)
-        context.save_for_backward(vectors, weight, starts.flatten(1) + torch.arange(texts)[:, None] * length)
+        text_starts = torch.arange(texts)[:, None] * length  # Among the words of all the texts.
+        context.save_for_backward(vectors, weight, starts.flatten(1) + text_starts)
         return best.flatten(1)
 
     @staticmethod

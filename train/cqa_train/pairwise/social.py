@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import Struct, convert
 
@@ -24,30 +25,35 @@ class _Profile(Struct):
     follows: list[str] = []
 
 
+class _Post(NamedTuple):
+    moment: float
+    words: list[str]
+
+
 class Social:
     """From a users file if there is one. Otherwise, text is a person's posts and "follows" is who answered whom."""
 
     def __init__(self, threads: Sequence[Thread], users: str | None, limit: int) -> None:
         self._limit = limit
-        self._posts: dict[str, list[tuple[float, list[str]]]] = defaultdict(list)
+        self._posts: dict[str, list[_Post]] = defaultdict(list)
         self.follows: list[tuple[str, str]] = []
         self._order = {thread.id: float(place) for place, thread in enumerate(threads)}
         if users is not None:
             for profile in _read_profiles(Path(users)):
-                self._posts[profile.id].append((-float("inf"), answer_words(profile.text, limit)))
+                self._posts[profile.id].append(_Post(-float("inf"), answer_words(profile.text, limit)))
                 self.follows += [(profile.id, other) for other in profile.follows]
             return
         for thread in threads:
             asked = self.moment(thread)
             if thread.asker:
-                self._posts[thread.asker].append((asked, question_words(thread, limit)))
+                self._posts[thread.asker].append(_Post(asked, question_words(thread, limit)))
                 self.follows += [(answer.user or "", thread.asker) for answer in helpful_answers(thread)]
             for answer in thread.answers:
                 if answer.user:
                     posted = max(answer.created.timestamp(), asked) if answer.created else asked
-                    self._posts[answer.user].append((posted, answer_words(answer.text, limit)))
+                    self._posts[answer.user].append(_Post(posted, answer_words(answer.text, limit)))
         for posts in self._posts.values():
-            posts.sort(key=lambda post: post[0])
+            posts.sort(key=lambda post: post.moment)
 
     @property
     def authors(self) -> list[str]:
@@ -60,21 +66,23 @@ class Social:
     def text(self, user: str | None, before: float = float("inf")) -> list[str]:
         """The latest posts first. No post of a thread is before that thread's `moment`."""
         posts = self._posts.get(user or "", [])
-        count = bisect_left(posts, before, key=lambda post: post[0])
-        return list(islice(chain.from_iterable(posts[at][1] for at in reversed(range(count))), self._limit))
+        count = bisect_left(posts, before, key=lambda post: post.moment)
+        latest_first = (posts[place].words for place in reversed(range(count)))
+        return list(islice(chain.from_iterable(latest_first), self._limit))
 
 
 class Network:
     """Nodes are the questions, then their answers in order, then `users`."""
 
     def __init__(self, threads: Sequence[Thread], follows: Sequence[tuple[str, str]]) -> None:
-        self.answers = [(node, answer) for node, thread in enumerate(threads) for answer in all_answers(thread)]
-        authors = [*(thread.asker for thread in threads), *(answer.user for _, answer in self.answers)]
+        self.answers = [answer for thread in threads for answer in all_answers(thread)]
+        self.answered = [node for node, thread in enumerate(threads) for _ in all_answers(thread)]  # Their questions.
+        authors = [*(thread.asker for thread in threads), *(answer.user for answer in self.answers)]
         self.users = sorted({user for user in chain(authors, chain.from_iterable(follows)) if user})
         self.first_answer, self.first_user = len(threads), len(authors)
         nodes = {user: self.first_user + row for row, user in enumerate(self.users)}
         edges = chain(
-            ((question, self.first_answer + row) for row, (question, _) in enumerate(self.answers)),
+            ((question, self.first_answer + row) for row, question in enumerate(self.answered)),
             ((post, nodes[user]) for post, user in enumerate(authors) if user),
             sorted((nodes[one], nodes[other]) for one, other in set(follows)),
         )
@@ -85,6 +93,7 @@ def _read_profiles(path: Path) -> Iterator[_Profile]:
     for line, record in read_json_values(path, DEFAULT_READING):
         try:
             given = {name.lower(): value for name, value in record.items() if value is not None}
-            yield convert({name: (to_list if name == "follows" else to_text)(v) for name, v in given.items()}, _Profile)
+            fields = {name: to_list(value) if name == "follows" else to_text(value) for name, value in given.items()}
+            yield convert(fields, _Profile)
         except (ValueError, AttributeError) as error:
             raise InputError(path, line, f'expected {{"id", "text", "follows"}}: {error}') from None

@@ -36,11 +36,13 @@ def glove(texts: Sequence[Sequence[str]], vocabulary: Vocabulary, size: int, epo
     squares = np.ones_like(table)
     for _ in progress(range(epochs), "GloVe"):
         order = random.permutation(counts.nnz)
-        _adagrad_epoch(table, squares, counts.row[order], counts.col[order] + len(vocabulary), counts.data[order])
-    return dict(zip(vocabulary.words, table[:, :size].reshape(2, -1, size).sum(axis=0), strict=True))
+        context_rows = len(vocabulary) + counts.col[order]
+        _adagrad_epoch(table, squares, counts.row[order], context_rows, counts.data[order])
+    words, contexts = np.split(table[:, :size], 2)
+    return dict(zip(vocabulary.words, words + contexts, strict=True))
 
 
-@cached_njit(fastmath=True, error_model="numpy")
+@cached_njit(fastmath=True, nogil=True, error_model="numpy")
 def _adagrad_epoch(
     table: np.ndarray, squares: np.ndarray, words: np.ndarray, contexts: np.ndarray, counts: np.ndarray
 ) -> None:

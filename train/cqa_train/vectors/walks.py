@@ -12,12 +12,12 @@ class Graph:
     """Undirected. An edge that is given twice is walked twice as often."""
 
     def __init__(self, nodes: int, edges: Iterable[tuple[int, int]]) -> None:
-        ends = np.fromiter(edges, np.dtype((np.int64, 2)))
-        ends = ends[ends[:, 0] != ends[:, 1]]
+        ones, others = np.fromiter(edges, np.dtype((np.int64, 2))).T
+        ones, others = ones[ones != others], others[ones != others]
         # A node with no edges leads to itself, so that its walks stay put.
-        alone = np.setdiff1d(np.arange(nodes), ends)
-        sources = np.concatenate([ends[:, 0], ends[:, 1], alone])
-        self.neighbours = np.concatenate([ends[:, 1], ends[:, 0], alone])[np.argsort(sources, kind="stable")]
+        alone = np.setdiff1d(np.arange(nodes), np.append(ones, others))
+        sources, targets = np.concatenate([ones, others, alone]), np.concatenate([others, ones, alone])
+        self.neighbours = targets[np.argsort(sources, kind="stable")]
         self.degrees = np.bincount(sources, minlength=nodes)
         self.starts = np.cumsum(self.degrees) - self.degrees
 
@@ -25,7 +25,8 @@ class Graph:
         """[origin, step] nodes, beginning with the origin."""
         steps = [origins]
         for _ in range(length - 1):
-            steps.append(self.neighbours[self.starts[steps[-1]] + random.integers(self.degrees[steps[-1]])])
+            here = steps[-1]
+            steps.append(self.neighbours[self.starts[here] + random.integers(self.degrees[here])])
         return np.stack(steps, axis=1)
 
 
