@@ -51,3 +51,9 @@ def test_a_twin_is_cited_with_its_link_but_never_as_its_own_reason(model, reason
     assert not reasons(model, twin)["solo"].similar
     update(write_lines(tmp_path / "new.jsonl", [{"id": "t", "deleted": True}]), model)
     assert "t" not in {past.id for each in reasons(model, "kimchi cleaver").values() for past in each.similar}
+
+
+def test_a_question_with_no_topic_owes_nothing_to_it_when_experts_are_preferred(model, tmp_path):
+    policy = Policy(explain=True, prefer="experts")
+    experts = Dispatcher(Router(model), ledger=tmp_path / "ledger").route("", policy).experts
+    assert [expert.reasons.topic for expert in experts] == pytest.approx([0] * 10, abs=1e-5)

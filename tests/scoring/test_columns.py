@@ -66,14 +66,15 @@ def test_written_numbers_and_ids_read_back_as_they_were(numbers, key):
     assert json.loads(JsonLines(ROUTER)(columns)) == msgspec.to_builtins(ROUTER.as_routings(columns)[0])
 
 
-def test_the_file_holds_what_python_returns(model, later, tmp_path):
+@pytest.mark.parametrize("prefer", ["answerers", "experts"])
+def test_the_file_holds_what_python_returns(prefer, model, later, tmp_path):
     awkward = {"user": 'a"\n\x01', "user_name": '"score":null é', "user_handle": "h"}
     update(write_lines(tmp_path / "new.jsonl", [later[0] | {"answers": [awkward]}]), model)
     questions = [*later * 4, {"title": "zither"}, {"title": "rye", "candidates": []}]
-    job = Job(model, Policy(top_k=99), "cpu")
+    job = Job(model, Policy(top_k=99, prefer=prefer), "cpu")
     report = score([write_lines(tmp_path / "q.jsonl", questions)], tmp_path / "out.jsonl", job)
     assert read_lines(tmp_path / "out.jsonl") == msgspec.to_builtins(
-        list(Router(model, "cpu").route_many(questions, 99))
+        list(Router(model, "cpu").route_many(questions, 99, prefer))
     )
-    from_objects = score([tmp_path / "q.jsonl"], tmp_path / "out.jsonl", Job(model, backend="numpy"))
+    from_objects = score([tmp_path / "q.jsonl"], tmp_path / "out.jsonl", Job(model, job.policy, "numpy"))
     assert report["top1"] == from_objects["top1"] > 0

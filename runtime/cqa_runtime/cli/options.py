@@ -9,6 +9,7 @@ import typer
 from cqa_runtime.formats.dates import parse_date
 from cqa_runtime.formats.outputs import output_format
 from cqa_runtime.formats.text import DateOrder
+from cqa_runtime.routing.preference import Preference
 from cqa_runtime.support.errors import CqaError
 
 
@@ -32,6 +33,9 @@ MinConfidence = Annotated[
 ]
 PeopleFile = Annotated[Path | None, typer.Option(help="Opt-outs, absences, groups, caps and added experts.")]
 DailyCap = Annotated[int | None, typer.Option(min=0, help="Most questions per person per UTC day.")]
+Prefer = Annotated[
+    Preference, typer.Option(help="Those likeliest to answer, or those with the best record on the topic.")
+]
 WeeklyCap = Annotated[int | None, typer.Option(min=0, help="Most questions per person in any seven days running.")]
 LedgerFile = Annotated[Path, typer.Option(help="Where daily and weekly caps are counted.")]
 

@@ -15,6 +15,7 @@ from cqa_runtime.cli.options import (
     MinConfidence,
     ModelFolder,
     PeopleFile,
+    Prefer,
     Report,
     TopK,
     WeeklyCap,
@@ -25,6 +26,7 @@ from cqa_runtime.jobs.job import Job
 from cqa_runtime.jobs.output.formatter import OutputFormat
 from cqa_runtime.jobs.scoring import score
 from cqa_runtime.live.dispatcher import Policy
+from cqa_runtime.routing.preference import ANSWERERS
 from cqa_runtime.support.console import conclude, counted, log
 from cqa_runtime.support.errors import CqaError
 from cqa_runtime.support.files import STDIO, refuse_overwrite, write_json
@@ -38,6 +40,7 @@ def main(
     ] = None,
     model: ModelFolder = Path("model"),
     top_k: TopK = 10,
+    prefer: Prefer = ANSWERERS,
     backend: BackendName = "auto",
     out: Annotated[
         Path | None, typer.Option(help="Write results here in place of stdout; gzipped if it ends in .gz.")
@@ -87,6 +90,7 @@ def main(
         explain=explain,
         min_confidence=min_confidence,
         day=today and today.date(),
+        prefer=prefer,
     )
     summary = score(
         questions,

@@ -16,13 +16,14 @@ from cqa_runtime.cli.options import (
     MinConfidence,
     ModelFolder,
     PeopleFile,
+    Prefer,
     TopK,
     WeeklyCap,
 )
 from cqa_runtime.formats.text import ReadOptions
 from cqa_runtime.jobs.job import Job
 from cqa_runtime.live.policy import Policy
-from cqa_runtime.routing.preference import ANSWERERS, Preference
+from cqa_runtime.routing.preference import ANSWERERS
 from cqa_runtime.service.server import serve
 
 
@@ -34,9 +35,7 @@ def main(
     allow_host: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Also accept this Host header.")] = None,
     top_k: TopK = 10,
     min_confidence: MinConfidence = None,
-    prefer: Annotated[
-        Preference, typer.Option(help="Those likeliest to answer, or those with the best record on the topic.")
-    ] = ANSWERERS,
+    prefer: Prefer = ANSWERERS,
     people: PeopleFile = None,
     daily_cap: DailyCap = None,
     weekly_cap: WeeklyCap = None,

@@ -80,7 +80,8 @@ class Scorer:
 
             return write(columns), self._referee.count(batch, first_of)
 
-        return (chunk for _, chunk in router.stream_columns(questions, self._job.policy.top_k, barred, finish))
+        policy = self._job.policy
+        return (chunk for _, chunk in router.stream_columns(questions, policy.top_k, barred, finish, policy.prefer))
 
 
 def _first_of(results: Sequence[Routing | RankedAnswers], place: int) -> str | None:

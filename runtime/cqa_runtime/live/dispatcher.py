@@ -89,14 +89,14 @@ class Dispatcher:
             routed = self._uncapped(questions, policy, day)
         for batch, routings in routed:
             if policy.explain:
-                self.explainer.explain([question for _, question in batch], routings)
+                self.explainer.explain([question for _, question in batch], routings, policy.prefer)
             yield batch, routings
 
     def only_bars(self, policy: Policy) -> np.ndarray | None:
         """The users to leave out, if the results are then just the router's. None if anything else shapes them."""
         if self.is_capped(policy) or self.skips_answered(policy) or self.rules.lists_people:
             return None
-        if policy.explain or policy.min_confidence is not None or policy.prefer != ANSWERERS:
+        if policy.explain or policy.min_confidence is not None:
             return None
         return self.rules.barred(policy.day or datetime.now(UTC).date(), policy.group)[: len(self.router.users)]
 

@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from cqa_runtime.posts.threads import Thread, asked_at
+from cqa_runtime.routing.preference import ANSWERERS, Preference
 from cqa_runtime.routing.results import Reasons, Routing, SimilarQuestion
 from cqa_runtime.routing.router import Router
 from cqa_runtime.routing.state.keys import as_sets
@@ -40,7 +41,7 @@ class Explainer:
         # The cache must not refer to self: a cycle keeps a replaced model in memory.
         self._described = lru_cache(_THREADS_CACHED)(partial(_described, history))
 
-    def explain(self, questions: Sequence[Thread], routings: Sequence[Routing]) -> None:
+    def explain(self, questions: Sequence[Thread], routings: Sequence[Routing], prefer: Preference = ANSWERERS) -> None:
         """Fill in the reasons of every expert whom the model knows."""
         router, user_rows = self._router, self._router.batcher.user_rows
         known = [[expert for expert in routing.experts if expert.user in user_rows] for routing in routings]
@@ -64,13 +65,15 @@ class Explainer:
         ]
         starts = starts_of(is_found.sum(axis=1)).tolist()
         activities, last_answered = (
-            self._activity(questions, rows, users).tolist(),
+            self._activity(questions, rows, users, prefer).tolist(),
             moments(self._last_answered[people]),
         )
         for pair, (expert, activity, last) in enumerate(zip(experts, activities, last_answered, strict=True)):
             expert.reasons = Reasons(expert.score - activity, activity, last, cited[starts[pair] : starts[pair + 1]])
 
-    def _activity(self, questions: Sequence[Thread], rows: np.ndarray, users: np.ndarray) -> np.ndarray:
+    def _activity(
+        self, questions: Sequence[Thread], rows: np.ndarray, users: np.ndarray, prefer: Preference
+    ) -> np.ndarray:
         """What each of these users would score for an empty question, asked when the one in their row was."""
         router = self._router
         if not router.model.manifest.shortlist:
@@ -80,7 +83,7 @@ class Explainer:
         starts = starts_of(np.bincount(rows, minlength=len(questions)))
         ascending = np.sort(pairs).astype(np.int32)
         blanks.candidates = {row: ascending[starts[row] : starts[row + 1]] for row in range(len(questions))}
-        best = router.rank(blanks, int(np.diff(starts).max()))
+        best = router.rank(blanks, int(np.diff(starts).max()), prefer=prefer)
         ranked_pairs = (np.arange(len(questions))[:, None] << 32 | best.users).ravel()
         order = np.argsort(ranked_pairs)
         activity: np.ndarray = best.scores.ravel()[order[np.searchsorted(ranked_pairs[order], pairs)]]

@@ -116,7 +116,9 @@ class _SecondStages:
             latest = days[-1 - int(np.searchsorted(questions_from_end[:-1], _QUESTIONS_FOR_RECORD)) :]
             lists = self.shortlister.of_days(latest, "Ranking by record", by_record=True)
             weights = [RECORD_WEIGHTS.get(name, 0) for name in self.shortlister.replay.signals.pair_features]
-            scores = torch.from_numpy(np.where(lists.rows == NOBODY, IMPOSSIBLE, lists.pairs @ np.array(weights, np.float32)))
+            scores = torch.from_numpy(
+                np.where(lists.rows == NOBODY, IMPOSSIBLE, lists.pairs @ np.array(weights, np.float32))
+            )
             labels = torch.from_numpy(lists.labels)
         self.shares |= calibrate("experts", scores, labels)
 
