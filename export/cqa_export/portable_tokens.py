@@ -7,9 +7,8 @@ from itertools import zip_longest
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
-from unicodedata import normalize
 
-from cqa_runtime.text.tokeniser import question_words, strip_markup, tokenise
+from cqa_runtime.text.tokeniser import normalised, question_words, strip_markup, tokenise
 
 _PADDING, _UNKNOWN = 0, 1
 
@@ -22,7 +21,7 @@ def token_ids(title: str, body: str | None = None, tags: Sequence[str] = ()) -> 
     if about["encoder"] == "cnn":
         return words or [_PADDING]
     title_words = tokenise(title, about["most_words"])
-    tag_ids = _ids([f"tag:{normalize('NFKC', tag).strip().casefold()}" for tag in tags[: about["most_tags"]]])
+    tag_ids = _ids([f"tag:{normalised(tag).strip()}" for tag in tags[: about["most_tags"]]])
     terms = sorted({*words, *tag_ids})
     if len(words) > len(title_words):
         # Repeats make the title and the tags weigh more than the body. The rarest terms have the highest ids.

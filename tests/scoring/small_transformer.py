@@ -25,7 +25,7 @@ def small_transformer(model, family, pools_first_piece=False):
         weight += 0.3 * torch.randn_like(weight)
     random = np.random.default_rng(0)
     terms, weight, bias = (random.standard_normal(shape, np.float32) for shape in ((400, 14), (8, 16), 8))
-    terms[0] = 0
+    terms[:2] = 0  # Padding and unknown terms count for nothing.
 
     def encode(pieces, term_rows):
         states = network(torch.tensor([pieces])).last_hidden_state[0].numpy()

@@ -82,7 +82,7 @@ def test_a_transformers_word_pieces_go_with_it(router_home, transformer_model, t
     token_ids = runpy.run_path(str(tmp_path / "tokeniser.py"))["token_ids"]
     tokens = token_ids("flat rye?", tags=["baking"])
     assert tokens[::2] == [5, 1, 2, 3, 4, 5]
-    assert {model.vocabulary[token] for token in tokens[1::2]} == {"flat", "rye", "tag:baking", "<pad>"}
+    assert {model.vocabulary[token] for token in tokens[1::2]} == {"flat", "rye", "<unknown>", "<pad>"}
 
 
 def test_it_has_stable_names_and_no_history(exported, history):
