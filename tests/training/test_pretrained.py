@@ -3,13 +3,20 @@ import logging
 import huggingface_hub
 import numpy as np
 import pytest
+import transformers
 from scipy import sparse
 
+from cqa_export.exporting import export
+from cqa_runtime import Router
 from cqa_runtime.posts.threads import Thread
 from cqa_runtime.support.errors import CqaError
+from cqa_train.corpus import Corpus
+from cqa_train.methods.router import deploy, meaning
+from cqa_train.training import fit_run, train
 from cqa_train.vectors import pretrained
 from cqa_train.vectors.distilling import ridge_regression
 from cqa_train.vectors.pretrained import ENGLISH, MULTILINGUAL, choose_encoder, default_encoder, open_encoder
+from support import PLANTED, cli_without, users_of, write_lines
 
 
 @pytest.fixture(scope="module")
@@ -64,3 +71,35 @@ def test_ridge_regression_meets_the_closed_form():
     inputs, targets = random.random((30, 8)) * (random.random((30, 8)) < 0.4), random.normal(size=(30, 3))
     expected = np.linalg.solve(inputs.T @ inputs + 0.5 * np.eye(8), inputs.T @ targets)
     assert ridge_regression(sparse.csr_array(inputs), targets, 0.5) == pytest.approx(expected, abs=1e-6)
+
+
+def test_the_router_knows_words_that_its_community_never_used(history, tmp_path):
+    corpus = Corpus.read([write_lines(tmp_path / "t.jsonl", history[:150])])
+    model = deploy(fit_run(corpus, "router", {"epochs": 1}))
+    assert model.manifest.training["pretrained"]["name"] == ENGLISH
+    router = Router(model, "numpy")
+    assert users_of(router.route("sharp sword", prefer="experts"))[0] in ("edgecase", "strop_it")
+    assert users_of(router.route("cafe", prefer="experts"))[0] in ("burrgrinder", "drip_drop")
+    assert router.route("Which lawyer should handle my divorce in court?").no_record
+
+
+def test_a_transformer_router_is_exported_and_updated_without_torch(encoder, history, later, tmp_path, monkeypatch):
+    """Its encoder is the first layer of the real one, from a folder."""
+    monkeypatch.setattr(meaning, "_GENERAL_WORDS", 100)
+    transformers.AutoModel.from_pretrained(encoder.folder, num_hidden_layers=1).save_pretrained(tmp_path / "mini")
+    transformers.AutoTokenizer.from_pretrained(encoder.folder).save_pretrained(tmp_path / "mini")
+    settings = {"encoder": "transformer", "pretrained": str(tmp_path / "mini"), "epochs": 1}
+    train(write_lines(tmp_path / "t.jsonl", history[-150:]), out=tmp_path / "run", settings=settings)
+    assert export(tmp_path / "run", tmp_path / "model").manifest.encoder == "transformer"
+    news = write_lines(tmp_path / "later.jsonl", later)
+    update = cli_without(["torch", "transformers"], "cqa_runtime.cli.update", news, "--model", tmp_path / "model")
+    assert update.returncode == 0, update.stderr
+    router = Router(tmp_path / "model", "onnx")
+    assert [users_of(routing)[0] for routing in router.route_many(list(PLANTED))] == list(PLANTED.values())
+
+
+def test_a_transformer_router_cannot_go_on_without_its_encoder(offline, history, tmp_path):
+    corpus = Corpus.read([write_lines(tmp_path / "t.jsonl", history[:20])])
+    for choice, cause in (("none", "cannot be none"), ("auto", "could not be")):
+        with pytest.raises(CqaError, match=cause):
+            fit_run(corpus, "router", {"encoder": "transformer", "pretrained": choice})

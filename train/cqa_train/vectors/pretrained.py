@@ -34,7 +34,7 @@ ENGLISH_FUNCTION_WORDS = (
     _ENGLISH_WORDS
     | {"an", "in", "at", "by", "as", "if", "do", "did", "was", "were", "am", "has", "had", "will", "would", "could"}
     | {"we", "me", "our", "your", "they", "any", "some", "no", "so", "but", "about", "where", "who", "get"}
-    | {"hi", "hello", "thanks", "please", "help", "question", "best", "way"}
+    | {"a", "i", "hi", "hello", "thanks", "please", "help", "question", "best", "way"}
 )
 _LEAST_ENGLISH_SHARE = 0.07
 _TEXTS_FOR_LANGUAGE = 2000

@@ -95,7 +95,7 @@ def fit_meaning(corpus: Corpus, settings: Settings, seed: int) -> Meaning:
     encoder = _chosen_encoder(corpus, settings)
     if encoder is not None:
         return _with_pretrained(corpus, encoder, settings, seed)
-    terms = Terms(corpus, settings)
+    terms = Terms(corpus, settings, _general_words(corpus, None))
     vectors = terms.svd_vectors(settings.dimensions)
     return Meaning(terms, _reading(terms, vectors, vectors.shape[1], settings, seed), term_evidence(terms))
 
@@ -111,8 +111,7 @@ def _chosen_encoder(corpus: Corpus, settings: Settings) -> SentenceEncoder | Non
 
 
 def _with_pretrained(corpus: Corpus, encoder: SentenceEncoder, settings: Settings, seed: int) -> Meaning:
-    borrows = len(corpus.threads) < _THREADS_WITH_ENOUGH_WORDS and pretrained.is_english(corpus.threads)
-    terms = Terms(corpus, settings, encoder.common_words(_GENERAL_WORDS) if borrows else ())
+    terms = Terms(corpus, settings, _general_words(corpus, encoder))
     texts = list(map(sentence_text, corpus.threads[-_MOST_QUESTIONS_DISTILLED:]))
     pieces = encoder.pieces(texts)
     count = int(np.searchsorted(np.cumsum(list(map(len, pieces))[::-1]), _PIECES_DISTILLED, "right"))
@@ -132,6 +131,14 @@ def _with_pretrained(corpus: Corpus, encoder: SentenceEncoder, settings: Setting
         known = dict(zip(texts[-count:], projection(encodings), strict=True))
         meaning.transformer = Transformer(encoder, projection, corpus.threads, known)
     return meaning
+
+
+def _general_words(corpus: Corpus, encoder: SentenceEncoder | None) -> list[str]:
+    """Even without an encoder there are the function words, which must not look strange in a small history."""
+    if len(corpus.threads) >= _THREADS_WITH_ENOUGH_WORDS or not pretrained.is_english(corpus.threads):
+        return []
+    common = encoder.common_words(_GENERAL_WORDS) if encoder else []
+    return list(dict.fromkeys([*sorted(pretrained.ENGLISH_FUNCTION_WORDS), *common]))
 
 
 def _encoded_alone(terms: Terms, encoder: SentenceEncoder) -> np.ndarray:

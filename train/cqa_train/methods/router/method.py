@@ -1,7 +1,7 @@
 """Fits the router's stages in turn."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,8 @@ _QUESTIONS_FOR_RECORD = 4 * FEWEST_QUESTIONS
 def fit_method(corpus: Corpus, settings: Settings, options: Options) -> RouterModel:
     signals = chosen_signals(settings)
     meaning = fit_meaning(corpus, settings, options.seed)
+    # A checkpoint from a start at which the default encoder could not be fetched fits other inputs.
+    options = replace(options, fingerprint=f"{options.fingerprint} {meaning.provenance}")
     history = meaning.terms.history
     events = replayable_events(history, keys.KeyLayout(signals.channels), meaning.reading, corpus.date)
     if corpus.date and not events.dated:
