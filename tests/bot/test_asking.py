@@ -79,8 +79,7 @@ def test_it_checks_again_just_before_sending(world, change):
     question = world.ask()
 
     def meanwhile(request):
-        is_checking_a_person = re.search(r"/u/|dnd\.info", request.url.path) or b"status {" in request.content
-        if is_checking_a_person:
+        if world.is_checking_a_person(request):
             world.site.before = lambda request: None
             {
                 "answer": lambda: world.reply(question, "jamjar", "More steam."),
@@ -213,7 +212,7 @@ def test_threads_deleted_since_the_last_poll_are_not_cited(world):
     cited = [t for t in world.threads_answered_by("ryeowl") if t.title in world.shown[0]]
 
     def meanwhile(request):
-        if re.search(r"/u/|dnd\.info", request.url.path) or b"status {" in request.content:
+        if world.is_checking_a_person(request):
             while cited:
                 world.community.delete(cited.pop())
 

@@ -33,6 +33,8 @@ def test_from_an_address_to_a_report(world):
     where = {"cwd": world.home, "env": os.environ | {"CQA_SITE_TOKEN": TOKEN}}
     with world.site.served():
         assert "cqa-bot run --once" in cli("cqa-bot", "init", world.site.url, **where).stderr
+        settings = world.home / "bot.toml"
+        settings.write_text(settings.read_text().replace("# training =", "training =").replace("holdout =", "# "))
         dry = cli("cqa-bot", "run", "--once", **where)
         assert dry.stdout.startswith("Would ask ryeowl and ") and world.site.writes() == []
 

@@ -65,7 +65,7 @@ def test_a_lost_response_is_not_sent_again(world, by, kind):
     world.configure(by=by, people=1)
     question = world.ask()
     world.site.faults = [Fault(kind, is_send(world), acts=True)]
-    world.poll()
+    assert world.poll().sent == 1
     world.poll(minutes=30)
     assert world.notified(question) == ["ryeowl"]
 
@@ -151,6 +151,16 @@ def test_one_failing_thread_does_not_stop_the_rest(world, fails):
     world.site.faults = []
     world.poll()
     assert "ryeowl" in world.notified(broken) and len(world.asks(sound)) == 1
+
+
+def test_people_who_cannot_be_checked_are_not_asked_and_the_group_is_not_told_instead(world):
+    world.configure(group="moderators")
+    question = world.ask(hours_ago=30)
+    world.site.faults = [Fault("502", world.is_checking_a_person, times=999)]
+    assert world.poll().failed == 1 and world.site.writes() == []
+    world.site.faults = []
+    world.poll()
+    assert "ryeowl" in world.notified(question)
 
 
 def test_a_site_that_is_down_fails_the_poll(world):

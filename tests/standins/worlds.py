@@ -91,6 +91,9 @@ class World(Operator):
         assigned = [person.handle for person in thread.assignees]
         return assigned + [handle for post in self.asks(thread) for handle in self.site.notified(post)]
 
+    def is_checking_a_person(self, request):
+        return request.url.path.startswith(("/u/", "/api/dnd.info")) or b"status {" in request.content
+
     def threads_answered_by(self, handle):
         threads = self.community.threads.values()
         return [thread for thread in threads if any(post.author.handle == handle for post in thread.posts[1:])]

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from cqa_runtime.bot.choosing import Choice, Chooser
 from cqa_runtime.bot.follower import Follower
 from cqa_runtime.bot.history import History
-from cqa_runtime.bot.log import Log
+from cqa_runtime.bot.log import GROUP, Log
 from cqa_runtime.bot.messages import group_text
 from cqa_runtime.bot.schedule import Step, next_step
 from cqa_runtime.bot.sending import Sender
 from cqa_runtime.bot.settings import Settings
 from cqa_runtime.sites.base import Site
-from cqa_runtime.sites.client import RateLimited
+from cqa_runtime.sites.client import RateLimited, SiteError
 from cqa_runtime.sites.conversations import Conversation, Member
+from cqa_runtime.support.console import log as console
 
 _RATE_LIMITS_WAITED_OUT = 3
 _LONGEST_WAIT_SECONDS = 300
@@ -79,8 +80,20 @@ class Asker:
             except RateLimited as limit:
                 if not waits_left or limit.seconds > _LONGEST_WAIT_SECONDS:
                     raise
+            except SiteError as error:
+                if not self._has_arrived(question.key, choices):
+                    raise
+                console.warning("The message about %s arrived, although the site said: %s", question.url, error)
+                self.sender.sent += 1
+                break
         self.chooser.asked_in_run.update(choice.member.id for choice in choices)
         return True
+
+    def _has_arrived(self, key: str, choices: list[Choice]) -> bool:
+        self.follower.read(key)
+        self._look_for_unsure_messages(key)
+        sent_to = {ask.person for ask in self.log.asks_about(key) if ask.state == "sent"}
+        return sent_to >= ({choice.member.id for choice in choices} or {GROUP.id})
 
     def _if_waiting(self, key: str) -> Conversation | None:
         question = self.follower.read(key)

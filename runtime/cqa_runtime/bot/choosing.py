@@ -87,13 +87,20 @@ class Chooser:
         return not (was_asked or is_assigned) and self.log.is_willing(member.id, self.site.client.clock.now())
 
     def _choices(self, question: Conversation, candidates: list[Expert], way: str) -> Iterator[Choice]:
+        failure, has_chosen = None, False
         for expert in candidates:
             try:
                 member = self._member(expert)
                 if member and self._may_be_asked(expert.user, member, question, way):
+                    has_chosen = True
                     yield self._with_reasons(expert, member, question)
             except SiteError as error:
                 console.warning("Passed over someone for %s, as they could not be checked: %s", question.url, error)
+                if failure:  # Two failures suggest that the site is down.
+                    break
+                failure = error
+        if failure and not has_chosen:  # This must not pass for there being nobody left to ask.
+            raise failure
 
     def _member(self, expert: Expert) -> Member | None:
         if expert.handle or not expert.listed_for:

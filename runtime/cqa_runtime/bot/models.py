@@ -21,6 +21,8 @@ from cqa_runtime.support.errors import CqaError, require
 
 # The model is also updated before each ask and after each deletion.
 _UPDATE_EVERY = timedelta(hours=6)
+# An update leaves out posts after its date, and the site's clock may be ahead of ours.
+_CLOCK_SKEW = timedelta(minutes=15)
 _AFTER_FAILED_TRAINING = timedelta(hours=6)
 
 
@@ -35,7 +37,8 @@ class Models:
             self._train(now)
             return
         change = self._history.gravest_change()
-        if change == Change.DELETION or (change and (is_needed or now.timestamp() >= self._next_update)):
+        is_stale = now.timestamp() >= self._next_update
+        if change == Change.DELETION or (change and (is_needed or is_stale)) or (is_needed and is_stale):
             self._update(now)
 
     def retrain_if_due(self, now: datetime) -> None:
@@ -61,7 +64,7 @@ class Models:
     def _update(self, now: datetime) -> None:
         with self._scratch() as scratch:
             self._history.write(scratch / "changes.jsonl", changes_only=True)
-            update([scratch / "changes.jsonl"], self._path)
+            update([scratch / "changes.jsonl"], self._path, until=now + _CLOCK_SKEW)
         self._history.mark_applied()
         self._next_update = (now + _UPDATE_EVERY).timestamp()
 
@@ -99,6 +102,9 @@ def _run(name: str, module: str, *arguments: object) -> None:
     words = [sys.executable, "-P", "-c", f"from {module} import main; main()", *map(str, arguments)]
     environment = {variable: value for variable, value in os.environ.items() if variable != TOKEN_VARIABLE}
     finished = subprocess.run(words, stdin=subprocess.DEVNULL, capture_output=True, text=True, env=environment)
+    *remarks, last_line = finished.stderr.strip().split("\n")
+    for remark in remarks[1:]:  # The first and last lines speak of scratch files and of commands to run by hand.
+        if ", epoch " not in remark:
+            log.info("%s", remark)
     if finished.returncode:
-        last_line = finished.stderr.strip().rpartition("\n")[2].removeprefix("error: ")
-        raise CqaError(f"{name} failed with status {finished.returncode}: {last_line}")
+        raise CqaError(f"{name} failed with status {finished.returncode}: {last_line.removeprefix('error: ')}")
