@@ -111,7 +111,7 @@ def main():
     parser = arguments(__doc__)
     parser.add_argument("--days", type=int, default=365)
     parser.add_argument("--minutes", type=int, default=60, help="between polls")
-    parser.add_argument("--retrain", default="180d")
+    parser.add_argument("--retrain", default="200d")
     options = parser.parse_args()
     posts = posts_in_order(options.data / "urho3d.jsonl.gz")
     end = posts[-1][0]

@@ -153,6 +153,20 @@ def test_one_failing_thread_does_not_stop_the_rest(world, fails):
     assert "ryeowl" in world.notified(broken) and len(world.asks(sound)) == 1
 
 
+@pytest.mark.parametrize("has_changed", [False, True])
+@pytest.mark.parametrize("platform", ["discourse", "github"])
+def test_an_unreadable_thread_holds_back_its_people_only_if_it_may_hold_their_stop(world, has_changed):
+    broken = world.ask()
+    world.poll()
+    world.poll()
+    if has_changed:
+        world.reply(broken, "ryeowl", "stop")
+    world.site.faults = [Fault("502", lambda request: f"/{broken.number}" in request.url.path, times=999)]
+    question = world.ask()
+    world.poll()
+    assert len(world.notified(question)) == 2 and ("ryeowl" in world.notified(question)) != has_changed
+
+
 def test_people_who_cannot_be_checked_are_not_asked_and_the_group_is_not_told_instead(world):
     world.configure(group="moderators")
     question = world.ask(hours_ago=30)

@@ -32,6 +32,7 @@ _DEEPEST_RANK = 20
 _CITATIONS = 2
 _THREADS_TRIED = 4
 _PLACES_REREAD = 3
+_MOST_FAILED_CHECKS = 5
 _HANDLE = re.compile(r"\w[\w.-]*")
 
 
@@ -87,7 +88,7 @@ class Chooser:
         return not (was_asked or is_assigned) and self.log.is_willing(member.id, self.site.client.clock.now())
 
     def _choices(self, question: Conversation, candidates: list[Expert], way: str) -> Iterator[Choice]:
-        failure, has_chosen = None, False
+        failures, has_chosen = [], False
         for expert in candidates:
             try:
                 member = self._member(expert)
@@ -96,11 +97,11 @@ class Chooser:
                     yield self._with_reasons(expert, member, question)
             except SiteError as error:
                 console.warning("Passed over someone for %s, as they could not be checked: %s", question.url, error)
-                if failure:  # Two failures suggest that the site is down.
+                failures.append(error)
+                if len(failures) == _MOST_FAILED_CHECKS:
                     break
-                failure = error
-        if failure and not has_chosen:  # This must not pass for there being nobody left to ask.
-            raise failure
+        if failures and not has_chosen:  # This must not pass for there being nobody left to ask.
+            raise failures[0]
 
     def _member(self, expert: Expert) -> Member | None:
         if expert.handle or not expert.listed_for:
@@ -123,11 +124,12 @@ class Chooser:
     def _may_be_asked(self, user: str, member: Member, question: Conversation, way: str) -> bool:
         if member.id == question.opening.author or self.site.is_account(member.handle):
             return False
-        # A reply to an old ask may not show in any feed.
-        places = [ask.place for ask in self.log.asks_of(member.id)[-_PLACES_REREAD:] if ask.place]
-        places += self.site.exchanges(member, question, messaging=self.live and way == "message")
-        for key in dict.fromkeys(places):
+        exchanges = self.site.exchanges(member, question, messaging=self.live and way == "message")
+        for key in exchanges:
             self.follower.read(key)
+        # A reply to an old ask may not show in any feed.
+        for key in {ask.place for ask in self.log.asks_of(member.id)[-_PLACES_REREAD:] if ask.place} - {*exchanges}:
+            self.follower.look_for_commands(key)
         is_free = self.is_free(member, question) and self._has_room(user, member.id)
         return is_free and self.site.reachable(member, question, way)
 

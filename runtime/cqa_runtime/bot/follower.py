@@ -52,6 +52,14 @@ class Follower:
         record = self._crawler.refresh(key)
         return self._site.conversation(record) if record else None
 
+    def look_for_commands(self, key: str) -> None:
+        """Raises only if it cannot be read and is known to have changed, as it may then hold a stop."""
+        try:
+            self._crawler.refresh(key)
+        except SiteError:
+            if key in self._crawler.unread():
+                raise
+
     def _follow_settings(self) -> None:
         """Threads that were kept under other settings are read again, if they are recent or a bot wrote in them."""
         bots = sorted({*self._bots, folded(self._settings.account)})

@@ -3,7 +3,7 @@
 import sqlite3
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -15,7 +15,7 @@ from cqa_runtime.bot.choosing import Chooser
 from cqa_runtime.bot.erasure import Erased
 from cqa_runtime.bot.follower import Follower
 from cqa_runtime.bot.history import History
-from cqa_runtime.bot.log import Log, Trial
+from cqa_runtime.bot.log import Ask, Log, Trial
 from cqa_runtime.bot.models import Models
 from cqa_runtime.bot.schedule import is_in_holdout, next_step
 from cqa_runtime.bot.sending import Sender
@@ -133,18 +133,15 @@ class Bot:
     def _is_due(self, key: str, created: datetime, now: datetime) -> bool:
         if key in self._resting:
             return False
-        asks = self.log.asks_about(key)
         if not self._site.lists_messages:
-            for ask in asks:
-                if ask.way == "message" and ask.place and ask.round == asks[-1].round and not ask.passed:
-                    self._look_for_pass(ask.place)
+            self._look_for_passes(self.log.asks_about(key))
         return next_step(created, self.log.asks_about(key), now, self._settings.ask) is not None
 
-    def _look_for_pass(self, exchange: str) -> None:
-        try:
-            self._follower.read(exchange)
-        except SiteError as error:
-            console.warning("Could not read a private exchange: %s", error)
+    def _look_for_passes(self, asks: list[Ask]) -> None:
+        for ask in asks:
+            if ask.way == "message" and ask.place and ask.round == asks[-1].round and not ask.passed:
+                with suppress(SiteError):  # A pass that is missed only delays the next round.
+                    self._follower.read(ask.place)
 
     def _attend(self, due: list[str]) -> Poll:
         site, settings, follower = self._site, self._settings, self._follower
