@@ -1,7 +1,9 @@
 """What the GPU back ends share, and how `auto` chooses among them, checked without a GPU."""
 
+import shutil
 from contextlib import contextmanager
 from inspect import signature
+from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import MagicMock
 
@@ -38,6 +40,15 @@ def test_a_device_prunes_and_leaves_nothing_to_the_host(open_router, crowd, monk
         backend.top_k(costs.trial_tokens(crowd, 64), Adjustments.none(64), np.zeros(9000, bool), 10)
     first, second = searches
     assert first.reach >= 9000 and second.reach < 9000
+
+
+@pytest.mark.parametrize("method", ["router", "q-user-cnn"])
+def test_a_model_of_the_first_release_runs_on_todays_step(method, tmp_path):
+    shutil.unpack_archive(Path(__file__).parents[1] / "fixtures" / "format-1" / f"{method}.zip", tmp_path)
+    router = Router(next(tmp_path.rglob("manifest.json")).parent, "numpy")
+    expected = users_of(router.route("kimchi brine"))
+    router.backend = GraphBackend(router.model, 1, provider=sessions.CPU)
+    assert users_of(router.route("kimchi brine")) == expected
 
 
 class TopK(OpRun):

@@ -113,6 +113,8 @@ class StandIn:
 
 @pytest.fixture
 def building(monkeypatch):
+    if find_spec("tensorrt"):
+        pytest.skip("TensorRT itself is here, and the suite of all back ends runs it")
     monkeypatch.setitem(sys.modules, "tensorrt", pytest.importorskip("tensorrt_rtx"))
     yield importlib.import_module(OURS[0])
     for name in OURS:
