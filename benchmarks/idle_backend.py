@@ -1,4 +1,4 @@
-"""Times scoring with a back end that does nothing. It uses only names that every release has, so any can run it."""
+"""Times scoring with a back end that does nothing. Earlier releases can run this too."""
 
 import os
 import sys
@@ -16,6 +16,15 @@ _USERS = np.argsort(_RANDOM.random((4096, _PEOPLE)), axis=1)[:, :64].astype(np.i
 _SCORES = -np.sort(-_RANDOM.random((4096, 64), np.float32), axis=1)
 
 
+def ready_to_idle(backend, model, threads):
+    users = model.users.vectors if hasattr(model, "users") else model.array("users")
+    backend.concurrency, backend.encodings = threads, np.zeros((len(_USERS), users.shape[1]), np.float32)
+
+
+def ready_results(backend, questions, adjustments, barred, k):
+    return TopK(_USERS[: len(questions), :k].copy(), _SCORES[: len(questions), :k].copy())
+
+
 def seconds(model, questions):
     times = []
     for _ in range(_REPEATS):
@@ -27,8 +36,9 @@ def seconds(model, questions):
 
 if __name__ == "__main__":
     model, one_question, questions = sys.argv[1:]
-    CpuBackend.top_k = lambda _, tokens, adjustments, barred, k: TopK(
-        _USERS[: len(tokens), :k].copy(), _SCORES[: len(tokens), :k].copy()
-    )
+    # A release calls either top_k, or encode and then search.
+    CpuBackend.top_k = CpuBackend.search = ready_results
+    CpuBackend.__init__, CpuBackend.encode = ready_to_idle, lambda self, tokens: self.encodings[: len(tokens)]
     # Every run loads the model and starts with nothing remembered. The difference leaves out the loading.
-    print(-seconds(model, one_question) + seconds(model, questions))
+    loading = seconds(model, one_question)
+    print(seconds(model, questions) - loading)

@@ -11,7 +11,7 @@ from cqa_runtime.answers.ranker import AnswerRanker
 from cqa_runtime.backends.base import NOBODY, TopK
 from cqa_runtime.posts.threads import Answer, Thread
 from cqa_runtime.routing.router import Router
-from cqa_runtime.store.model import Model
+from cqa_runtime.store.model import AnswerModel, Model
 from cqa_runtime.support.errors import CqaError
 from cqa_train.evaluation.answers import answer_scores
 from cqa_train.methods import load_method
@@ -73,7 +73,7 @@ def _ties_at_shortlist(router: Router, questions: Sequence[Thread], tolerance: f
     return np.isclose(scores[:, size - 1], scores[:, size], tolerance, tolerance)
 
 
-def check_ranker(run: Model, model: Model) -> None:
+def check_ranker(run: AnswerModel, model: AnswerModel) -> None:
     questions = trial_questions(model)
     texts = [question.title or question.body for question in questions]
     threads = [

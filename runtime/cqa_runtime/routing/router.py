@@ -77,7 +77,7 @@ class Router:
     def encode(self, questions: Question | Iterable[Question]) -> np.ndarray:
         """The first stage's vector for each question, as float32 rows. One question alone gives one vector."""
         is_one = isinstance(questions, str | Thread | Mapping)
-        numbered = number_questions([questions] if is_one else questions)
+        numbered = number_questions(questions)
         groups = growing_batches((question for _, question in numbered), _LARGEST_BATCH, _LARGEST_BATCH)
         nothing = np.zeros((0, self.model.users.vectors.shape[1]), np.float32)
         encodings = np.concatenate([nothing, *(self.backend.encode(self.batcher.tokens(group)) for group in groups)])
