@@ -112,6 +112,7 @@ def main():
     parser.add_argument("--days", type=int, default=365)
     parser.add_argument("--minutes", type=int, default=60, help="between polls")
     parser.add_argument("--retrain", default="200d")
+    parser.add_argument("--pretrained", default="none", help="auto, the bot's own default, takes far longer to train")
     options = parser.parse_args()
     posts = posts_in_order(options.data / "urho3d.jsonl.gz")
     end = posts[-1][0]
@@ -126,7 +127,7 @@ def main():
     operator = Operator(home, "discourse", site.url, clock, httpx.MockTransport(site))
     operator.configure(holdout=0.2, weekly_cap=WEEKLY_CAP)
     with (home / "bot.toml").open("a") as settings:
-        settings.write(f'[run]\nretrain = "{options.retrain}"\n')
+        settings.write(f'[run]\nretrain = "{options.retrain}"\ntraining.pretrained = "{options.pretrained}"\n')
 
     started = time.perf_counter()
     idle, polls, faults = replay(operator, forum, site, end, timedelta(minutes=options.minutes))
