@@ -1,6 +1,7 @@
 """What a new model takes over from the one that it replaces: erasures, deletions and later updates."""
 
 from collections.abc import Iterator
+from dataclasses import fields
 from typing import TypeVar
 
 import numpy as np
@@ -28,20 +29,33 @@ _MOST_MISSING_SHARE = 0.25
 def succeeding(run: M, old: Model, force: bool) -> M:
     """The run as it is to replace `old`. With `force`, it takes over only the erasures and deletions."""
     forgotten = Forgotten(old.manifest, run.manifest)
-    if not force:
+    if not force and _was_exported_from(old, run):
+        run = run.with_history(old.history).changed(date=old.manifest.date)
+    elif not force:
         run = _with_later_posts(run, old, forgotten)
     run = run.with_history(run.history.merged(old.history.markers()))
     return forgotten.erase_from(run)
 
 
+def _was_exported_from(model: Model, run: Model) -> bool:
+    """Then whatever its history has beyond the run's came by updates, however it is dated."""
+    if type(model) is not type(run) or model.vocabulary != run.vocabulary:
+        return False
+    parts = ((getattr(model, part.name), getattr(run, part.name)) for part in fields(run))
+    networks = [(exported, trained) for exported, trained in parts if isinstance(trained, dict)]
+    return all(np.array_equal(exported.get(name), trained[name]) for exported, trained in networks for name in trained)
+
+
 def _with_later_posts(run: M, old: Model, forgotten: Forgotten) -> M:
-    """Threads with a post after the run's latest came by later updates. Older ones that it lacks left the site."""
+    """Questions and posts after the run's latest came by later updates. Older threads that it lacks left the site."""
     history = old.history
     run_end = microseconds([run.manifest.latest_post])[0]
     is_live, last_posted = ~history.threads.deleted, _last_posted(history)
     is_missing = is_live & (Lookup(run.history.threads.key_hashes).first(history.threads.key_hashes) == ABSENT)
-    # Nothing tells when an undated thread came, so it is kept.
-    is_later = is_live & ((last_posted > run_end) | (is_missing & (last_posted == NO_TIME)))
+    # An export may be cut by the date of asking, and hold later answers. Nothing tells when an undated thread came.
+    asked, last_asked = history.asked_times(), run.history.asked_times().max(initial=NO_TIME)
+    is_news = is_missing & ((asked >= last_asked) | (asked == NO_TIME))
+    is_later = is_news | (is_live & (last_posted > run_end))
     remedy = "train on all the threads, choose another --out, or replace the model with --force"
     missing, later = np.count_nonzero(is_missing), np.flatnonzero(is_later)
     gone = np.count_nonzero(is_missing & ~is_later)

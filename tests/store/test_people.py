@@ -27,6 +27,7 @@ PEOPLE = People.of(
     "written, ids",
     [
         *((name, ["host:263"]) for name in ("host:263", "HOST:263", "263", " 263 ", "２６３", "tovrik", "@TOVRIK")),
+        *((name, ["host:263"]) for name in ("\u202aTovrik\u200b", "<@263>", "<@263|tovrik>")),
         *((name, [ANN]) for name in ("ann@example.org", "Ann <Ann@Example.org>")),
         *((name, []) for name in ("", "@", "26", "other:263", "st:263", "bob@example.org")),
         ("zoe\u0308", ["host:5"]),

@@ -1,13 +1,20 @@
 """Erasing people and deleting posts: nothing is left on disk, and nothing brings it back by accident."""
 
 import shutil
+from dataclasses import replace
+from datetime import UTC, datetime
 
+import numpy as np
 import pytest
 
 from cqa_export.exporting import export
+from cqa_export.succession import succeeding
 from cqa_runtime import CqaError, Router, update
 from cqa_runtime.posts.people import address_id
+from cqa_runtime.posts.threads import Answer, Thread
 from cqa_runtime.store import folder
+from cqa_runtime.store.tables import StoredThread
+from cqa_train.corpus import Removals
 from cqa_train.training import train
 from support import QUICK_ROUTER, snapshot, traces, users_of, write_lines
 
@@ -149,3 +156,41 @@ def test_a_model_that_cannot_be_updated_can_still_lose_people_and_posts(cnn_home
     update(model=model, forget=["ryeowl"])
     assert users_of(Router(model).route("rye dough", 99)) == expected and not traces(model, "ryeowl")
     assert apply([{"id": "1", "deleted": True}], model).threads == 499
+
+
+def test_an_answer_is_deleted_by_its_id_alone(model, apply):
+    apply([ANSWERED])
+    apply([{"id": "other", "answers": [{"id": "other-1", "deleted": True}]}])
+    assert [answer.user for answer in folder.load(model).history.get("other").answers] == ["2", "7"]
+
+
+def test_an_erased_person_does_not_return_under_another_prefix_or_as_a_label(model, apply):
+    apply([OWN, ANSWERED | {"asker": "host:5"}])
+    update(model=model, forget=np.int64(27))
+    with pytest.raises(CqaError, match="moved:27 was erased from the model under another prefix, as host:27"):
+        apply([{"id": "new", "title": "Rye", "answers": [{"user": "moved:27"}]}])
+    assert Removals(folder.load(model)).applied("new", Thread(title="Rye", expert="host:27")).expert is None
+
+
+def test_exporting_the_same_run_again_keeps_updates_of_any_date(model, apply, router_home, history):
+    apply([OWN | {"created": "2024-01-01"}, history[0] | {"title": "An edited title"}])
+    updated = snapshot(model)
+    export(router_home / "run", model)
+    assert snapshot(model) == updated
+
+
+def test_questions_after_a_run_s_last_are_kept_though_it_has_later_answers(model, router_home, apply, later):
+    apply(later)
+    run = folder.load(router_home / "run", "cqa-run")
+    late_answer = StoredThread(id="1", answers=[Answer(user="jamjar", created=datetime(2026, 1, 1, tzinfo=UTC))])
+    other_run = replace(run, vocabulary=[*run.vocabulary, "new"]).with_history(run.history.merged([late_answer]))
+    assert len(succeeding(other_run, folder.load(model), force=False).history) == 600
+
+
+def test_a_ticket_that_an_erased_person_resolved_can_be_resolved_by_another(model, apply):
+    def resolved_by(user):
+        return [{"id": "T", "title": "Jam", "answers": [{"id": "T/resolver-1", "user": user, "accepted": True}]}]
+
+    apply(resolved_by("leaver"), forget="leaver")
+    apply(resolved_by("jamjar"))
+    assert [answer.user for answer in folder.load(model).history.get("T").answers] == ["jamjar"]

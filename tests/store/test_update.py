@@ -125,6 +125,19 @@ def test_another_site_can_join(apply):
     assert apply([thread("c", "Ann")], force=True).people == 16
 
 
+def test_a_wrong_prefix_that_first_brings_only_newcomers_is_still_refused(apply):
+    apply(knife_threads("renamed:newcomer", "2025-06-20", 1))
+    with pytest.raises(CqaError, match="renamed:ryeowl is already in the model"):
+        apply(knife_threads("renamed:ryeowl", "2025-06-21", 1))
+
+
+def test_the_server_in_a_federated_id_is_no_own_id(model, apply):
+    for user in ("@ann:example.org", "@bob:example.org", "chat:@cy:example.org"):
+        apply([{"id": user, "title": "Rye", "answers": [{"user": user}]}])
+    people = folder.load(model).history.people
+    assert (people.matches("example.org"), people.matches("@Cy:example.org")) == ([], ["chat:@cy:example.org"])
+
+
 @pytest.mark.parametrize("year", [2026, 2099])
 def test_one_row_dated_years_ahead_fades_nobody(model, apply, year, caplog):
     before = snapshot(model)

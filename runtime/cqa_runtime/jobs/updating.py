@@ -53,7 +53,7 @@ def update(
     check_until(until)
     folder.read_manifest(model)  # Fails before a lock is left in a folder that holds no model.
     paths = [threads] if isinstance(threads, str | os.PathLike) else threads
-    names = [str(name) for name in ([forget] if isinstance(forget, str | int) else forget)]
+    names = [str(name) for name in ([forget] if np.isscalar(forget) else forget)]  # type: ignore[union-attr]
     changes = read_merged(paths, changes=True, into=SpooledDict())
     with folder.locked(Path(model)) as path:
         current = folder.load(path, skip=["state"])
@@ -96,7 +96,7 @@ def _with_threads(model: M, threads: Mapping[str, Thread], until: datetime | Non
     changes = (store(key, thread) for key, thread in admitted(threads, until, manifest.date))
     history = old.merged(changes, forgotten.scrub if forgotten else None)
     if not force:
-        refuse_another_prefix(history, len(old.threads), len(old.people))
+        refuse_another_prefix(history, len(old.threads), len(old.people), forgotten)
     model = model.with_history(history)
     return model.changed(date=model_date(model.manifest.latest_post, until, manifest.date))
 

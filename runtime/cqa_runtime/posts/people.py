@@ -16,6 +16,9 @@ from cqa_runtime.support.errors import CqaError
 # The look-behind lets a match start only where a word does, which keeps the search linear.
 EMAIL = re.compile(r"(?<![^\s@<>])([^\s@<>]+)@[^\s@<>]+\.\w+")
 _IDS_LISTED = 10
+# An id on Matrix has a colon of its own: @ann:example.org.
+_FEDERATED_ID = re.compile(r"(?<![^:])@[^:]+:[^:.]+\.[^:]+$")
+_SLACK_MENTION = re.compile(r"<@(\w+)(\|[^<>]*)?>")
 
 
 class Identity(NamedTuple):
@@ -31,18 +34,22 @@ def address_id(text: str) -> str | None:
 
 
 def folded(name: str) -> str:
-    """Without what people vary when they type a name: case, width, spacing and a leading @."""
-    plain = name if name.isascii() else unicodedata.normalize("NFKC", name)
-    return " ".join(plain.casefold().split()).removeprefix("@")
+    """Without what people vary when they type a name: case, width, spacing, invisible marks and a leading @."""
+    if not name.isascii():
+        name = "".join(each for each in unicodedata.normalize("NFKC", name) if unicodedata.category(each) != "Cf")
+    plain = " ".join(name.casefold().split())
+    mention = _SLACK_MENTION.fullmatch(plain) if "<" in plain else None
+    return mention[1] if mention else plain.removeprefix("@")
 
 
 def own_id(qualified: str) -> str:
     """An id without the prefix of its site."""
-    return qualified.rpartition(":")[2]
+    federated = _FEDERATED_ID.search(qualified) if "@" in qualified else None
+    return federated[0] if federated else qualified.rpartition(":")[2]
 
 
 def prefix_of(qualified: str) -> str:
-    return qualified.rpartition(":")[0]
+    return qualified.removesuffix(own_id(qualified)).removesuffix(":")
 
 
 @dataclass(frozen=True)
@@ -107,15 +114,13 @@ class People(Table):
             raise CqaError(f"{written!r} could be any of {len(ids)} people; give one of their ids: {listed}")
         return ids[0] if ids else None
 
-    def with_own_id(self, ids: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        """The people whose ids end as these do, under any prefix: the place of each among `ids`, and their row."""
-        return self._by_own_id.every(_never_zero(folded(own_id(user)) for user in ids))
-
     def _loosely(self, written: Sequence[str]) -> list[set[int]]:
         names = list(map(folded, written))
         found: list[set[int]] = [set() for _ in names]
-        for place, row in zip(*self.with_own_id(names), strict=True):
-            if f":{folded(self.ids.text(row))}".endswith(f":{names[place]}"):
+        own_ids = _never_zero(folded(own_id(name.strip())) for name in written)
+        for place, row in zip(*self._by_own_id.every(own_ids), strict=True):
+            user = self.ids.text(row)
+            if names[place] == folded(own_id(user)) or f":{folded(user)}".endswith(f":{names[place]}"):
                 found[place].add(int(row))
         hashes, addresses = _never_zero(names), _never_zero(map(address_id, written))
         for matches in (self._by_handle.every(hashes), self._by_own_id.every(addresses)):

@@ -10,7 +10,7 @@ from typing import TypeVar
 import numpy as np
 from msgspec import structs
 
-from cqa_runtime.posts.merging import deleted_answer
+from cqa_runtime.posts.merging import deleted_answer, is_resolution
 from cqa_runtime.posts.people import Identity, address_id, folded, own_id
 from cqa_runtime.posts.threads import Answer, Thread
 from cqa_runtime.store.history import History
@@ -70,6 +70,8 @@ class Forgotten:
         if any(self.covers(answer.user, answer.user_handle) for answer in thread.answers):
             kept = (self._unless_theirs(answer) for answer in thread.answers)
             thread = structs.replace(thread, answers=[answer for answer in kept if answer])
+        if thread.expert and self.was_called(thread.expert):
+            thread = structs.replace(thread, expert=None)
         return as_erased(thread) if self.covers(thread.asker, thread.asker_handle) else thread
 
     def erase_from(self, model: M) -> M:
@@ -99,10 +101,13 @@ class Forgotten:
         return history.merged((StoredThread(id=key) for key in keys), self.scrub)
 
     def _unless_theirs(self, answer: Answer) -> Answer | None:
-        """A marker keeps their answer from returning without an owner, once the site has deleted the account."""
+        """A marker keeps their answer from returning without an owner, once the site has deleted the account.
+
+        A ticket's resolution gets none, since its id passes to whoever resolves the ticket next.
+        """
         if not self.covers(answer.user, answer.user_handle):
             return answer
-        return deleted_answer(answer) if answer.id else None
+        return deleted_answer(answer) if answer.id and not is_resolution(answer) else None
 
     def _rows_kept(self, users: Iterable[str]) -> list[int]:
         return [row for row, user in enumerate(users) if user not in self]

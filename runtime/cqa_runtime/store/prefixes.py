@@ -1,23 +1,34 @@
 """Notices an export that was imported under another prefix than the model's, and would count everyone twice."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
-from cqa_runtime.posts.people import Identity, folded, own_id, prefix_of
+from cqa_runtime.posts.people import Identity, People, folded, own_id, prefix_of
+from cqa_runtime.store.erasure import Forgotten
 from cqa_runtime.store.history import History
 from cqa_runtime.support.columns import Lookup
 from cqa_runtime.support.errors import CqaError
 
+# Under a mistaken prefix, a model gains only newcomers, as anyone whom it knows is refused.
+_PEOPLE_OF_A_REAL_SITE = 20
 
-def refuse_another_prefix(history: History, old_threads: int, old_people: int) -> None:
+
+def refuse_another_prefix(history: History, old_threads: int, old_people: int, forgotten: Forgotten) -> None:
     """The rows after the first `old_threads` and `old_people` are those that an update would add."""
-    for what, twins in (("thread", _thread_twins(history, old_threads)), ("person", _twins(history, old_people))):
+    people = _Newcomers(history.people, old_people)
+    findings = (
+        ("the thread {} is already in the model", _thread_twins(history, old_threads)),
+        ("the person {} is already in the model", people.twins()),
+        ("the person {} was erased from the model", people.erased_twins(forgotten)),
+    )
+    for finding, twins in findings:
         for new, old in twins:
             remedy = f"--site {prefix_of(old)}" if prefix_of(old) else "no prefix"
             raise CqaError(
-                f"the {what} {new} is already in the model under another prefix, as {old}; import the export again "
-                f"with {remedy}. If it really is from another site, give --force"
+                f"{finding.format(new)} under another prefix, as {old}; import the export again with {remedy}. "
+                "If it really is from another site, give --force"
             )
 
 
@@ -36,16 +47,38 @@ def _thread_twins(history: History, old_threads: int) -> Iterator[tuple[str, str
                 yield key, twin
 
 
-def _twins(history: History, old_people: int) -> Iterator[tuple[str, str]]:
-    """People with the same own id, who come under a prefix that is new to the model and may be the same person."""
-    people = history.people
-    newcomers = old_people + np.flatnonzero(people.id_hashes[old_people:])
-    places, rows = Lookup(people.own_id_hashes[:old_people]).every(people.own_id_hashes[newcomers])
-    pairs = zip(people.identities(newcomers[places]), people.identities(rows), strict=True)
-    suspects = [(new.id, old.id) for new, old in pairs if _may_be_one(new, old)]
-    if suspects:
-        known_prefixes = set(map(prefix_of, filter(None, people.ids.texts(np.arange(old_people)))))
-        yield from ((new, old) for new, old in suspects if prefix_of(new) not in known_prefixes)
+class _Newcomers:
+    """The people whom an update would add, and who may be known already by the same own id."""
+
+    def __init__(self, people: People, old_people: int) -> None:
+        self._people, self._old_people = people, old_people
+        self._rows = old_people + np.flatnonzero(people.id_hashes[old_people:])
+
+    def twins(self) -> Iterator[tuple[str, str]]:
+        people = self._people
+        places, rows = Lookup(people.own_id_hashes[: self._old_people]).every(people.own_id_hashes[self._rows])
+        for new, old in zip(people.identities(self._rows[places]), people.identities(rows), strict=True):
+            if _may_be_one(new, old) and not self._are_two_sites(prefix_of(new.id), prefix_of(old.id)):
+                yield new.id, old.id
+
+    def erased_twins(self, forgotten: Forgotten) -> Iterator[tuple[str, str]]:
+        for new in self._people.ids.texts(self._rows) if forgotten else ():
+            if prefix_of(new) not in self._own_ids:
+                twins = (f"{prefix}:{own_id(new)}" if prefix else own_id(new) for prefix in self._own_ids)
+                yield from ((new, twin) for twin in twins if twin in forgotten)
+
+    def _are_two_sites(self, new_prefix: str, old_prefix: str) -> bool:
+        """Whether the model holds both already, each with its own people."""
+        known = self._own_ids.get(new_prefix, set())
+        return len(known) >= _PEOPLE_OF_A_REAL_SITE or not known.isdisjoint(self._own_ids[old_prefix])
+
+    @cached_property
+    def _own_ids(self) -> dict[str, set[str]]:
+        """Of the people who were there before, by prefix."""
+        by_prefix: dict[str, set[str]] = {}
+        for user in filter(None, self._people.ids.texts(np.arange(self._old_people))):
+            by_prefix.setdefault(prefix_of(user), set()).add(own_id(user))
+        return by_prefix
 
 
 def _may_be_one(new: Identity, old: Identity) -> bool:
