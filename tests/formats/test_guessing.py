@@ -249,3 +249,22 @@ def test_any_object_gives_a_question_or_an_error(read, record):
         assert len(read("q.jsonl", json.dumps({"title": "x"} | record))) == 1
     except CqaError as error:
         assert "q.jsonl, line 1: " in str(error)
+
+
+@pytest.mark.parametrize("field", ["Username", "Email", "From", "Reporter Name", "asker_name", "asker_handle"])
+def test_any_field_that_names_the_asker_serves_if_no_surer_one_does(read, field):
+    for name, content in (("q.csv", f"title,{field}\nx,ann"), ("q.jsonl", json.dumps({"title": "x", field: "ann"}))):
+        assert read(name, content)[0].asker == "ann"
+    assert read("q.csv", f"title,{field},asker\nx,ann,7")[0].asker == "7"
+
+
+def test_json_reads_a_category_and_a_row_of_mentions_as_a_table_does(read):
+    (question,) = read("q.jsonl", '{"title": "x", "category": "rye", "exclude": "@ann @bob, Sam Lee"}')
+    assert (question.tags, question.exclude) == (["rye"], ["@ann", "@bob", "Sam Lee"])
+    assert read("q.jsonl", '{"title": "x", "category": "rye", "tags": ["oat"]}')[0].tags == ["oat"]
+
+
+@pytest.mark.parametrize("columns", ["Labels,Labels.1", "Labels...2,Labels...3", "Tag 1,Tag 2"])
+def test_numbered_columns_of_a_list_add_up(read, columns):
+    table = f"title,{columns}\nx,rye,oat\n"
+    assert [question.tags for question in read("q.csv", table + table)] == [["rye", "oat"]] * 2

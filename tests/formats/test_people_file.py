@@ -120,3 +120,13 @@ def test_no_other_column_undoes_an_opt_out(people, others, random):
         assert people("\n".join(map(",".join, zip(*columns, strict=True))))["ann"].opt_out
     except CqaError as error:
         assert "people" in str(error)
+
+
+@pytest.mark.parametrize("row", ["ann\tyes", "ann yes", "ann and bob,yes", "@ann @bob,yes"])
+def test_a_row_that_runs_its_cells_or_people_together_is_refused(people, row):
+    with pytest.raises(CqaError, match="line 2"):
+        people(f"user,opt_out\n{row}\n")
+
+
+def test_a_column_of_notes_needs_no_warning(people, caplog):
+    assert people("user,opt_out,notes\nann,yes,on leave\n")["ann"].opt_out and not caplog.text

@@ -223,3 +223,25 @@ def test_a_spreadsheet_is_named_as_one(imported, tmp_path):
         archive.writestr("[Content_Types].xml", "<Types/>")
     with pytest.raises(CqaError, match="save it as CSV"):
         imported(tmp_path / "t.xlsx")
+
+
+@pytest.mark.parametrize("staff", ["Assigned", "Assigned To User", "Support Engineer", "Resolved By Name"])
+def test_user_is_not_taken_for_the_expert_beside_a_column_of_staff(imported, saved, staff):
+    with pytest.raises(CqaError, match=f'--column "user={staff}"'):
+        imported(saved("t.csv", f"id,title,User,{staff}\n1,Jam,customer,sam"))
+
+
+def test_a_column_that_pandas_numbered_is_a_rival(imported, saved):
+    source = saved("t.csv", "id,title,answerer,score,score.1\n1,Jam,sam,1,5")
+    with pytest.raises(CqaError, match='--column "votes=score" or --column "votes=score.1"'):
+        imported(source)
+    (thread,), _ = imported(source, options=SourceOptions(columns={"votes": "score.1"}))
+    assert thread["answers"][0]["votes"] == 5
+
+
+def test_spam_and_hidden_tickets_are_deleted_and_more_placeholders_are_nobody(imported, saved):
+    rows = ["1,a,sam,Spam,", "2,b,sam,Open,yes", "3,c,Nobody; OK to take it and work on it,,", "4,d,Not Specified,,no"]
+    threads, _ = imported(saved("t.csv", "\n".join(["id,title,assignee,status,hidden", *rows])))
+    assert [(thread.get("deleted"), thread.get("answers")) for thread in threads] == [(True, None)] * 2 + [
+        (None, None)
+    ] * 2

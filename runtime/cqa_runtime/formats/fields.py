@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 # The spellings of one field, in ranks from the surest down. Spellings of one rank are equally good.
@@ -10,11 +11,22 @@ Fields = Mapping[str, Ranks]
 
 _LONGEST_NAME = 500  # In characters.
 _NOT_IN_A_NAME = re.compile(r"[\W_]+")
+# pandas and R tell repeated columns apart as Labels.1 and Labels...5.
+_REPEAT_NUMBER = re.compile(r"\.{1,3}\d{1,4}$")
+_NUMBERED_LIST = re.compile(r"(tags?|labels?|assignees?)\d{1,2}")
 
 
 def column_name(spelling: str) -> str:
     """Owner User Id, owner_user_id and OwnerUserId are one name."""
     return _NOT_IN_A_NAME.sub("", unicodedata.normalize("NFKC", spelling[:_LONGEST_NAME])).casefold()
+
+
+def column_names(spellings: Sequence[str]) -> list[str]:
+    """The names of a table's columns, where a repeat that was numbered has the name of what it repeats."""
+    stems = [column_name(_REPEAT_NUMBER.sub("", spelling[:_LONGEST_NAME])) for spelling in spellings]
+    counts = Counter(stems)
+    names = (stem if counts[stem] > 1 else column_name(each) for stem, each in zip(stems, spellings, strict=True))
+    return [numbered[1] if (numbered := _NUMBERED_LIST.fullmatch(name)) else name for name in names]
 
 
 def ranks(*spellings: str) -> Ranks:
@@ -69,7 +81,8 @@ ANSWER_FIELDS: Fields = {
     "answer_id": ranks("answer id, reply id"),
     "answered": ranks(
         "answered, answered at, answer date",
-        "resolved, resolved at, resolved on, resolved date, date resolved, resolution date, solved, solved at, resolved time",
+        "resolved, resolved at, resolved on, resolved date, date resolved, resolution date, "
+        "resolved time, solved, solved at",
         "closed, closed at, closed on, closed date, date closed, closed time",
     ),
     "votes": ranks("answer score, answer votes", "votes, score, likes"),
@@ -87,11 +100,15 @@ _ROUTING_EXTRAS: Fields = {
     "asker_handle": (),
 }
 
-# A question to route. Here a field's own name always comes first.
-ROUTING_FIELDS: Fields = {
+# A thread of a threads file. Here a field's own name always comes first.
+HISTORY_FIELDS: Fields = {
     field: ranks(field) + QUESTION_FIELDS.get(field, ()) + _ROUTING_EXTRAS.get(field, ())
     for field in {**QUESTION_FIELDS, **_ROUTING_EXTRAS}
 }
+
+# A question to route. Its asker is not stored, so any column that names one person may serve to leave them out.
+_VAGUE_ASKER = person_columns("sender, poster") + ranks("user name", "login, handle", "email, email address", "from")
+ROUTING_FIELDS: Fields = {**HISTORY_FIELDS, "asker": HISTORY_FIELDS["asker"] + _VAGUE_ASKER}
 
 # The people file uses every column that fits, whatever its rank, so that no rule is dropped.
 PERSON_FIELDS: Fields = {
@@ -119,7 +136,7 @@ LIST_FIELDS = frozenset({"tags", "candidates", "exclude", "groups", "topics"})
 
 
 def columns_of(names: Sequence[str], fields: Fields) -> dict[str, list[int]]:
-    """For each field that a table has, the places of the columns that fit it best. `names` come from column_name.
+    """For each field that a table has, the places of the columns that fit it best. `names` come from column_names.
 
     A column serves only the first field that takes it. A list is the sum of all its columns. For any other field,
     several places are rival readings: where their cells differ, the caller must stop and name both.

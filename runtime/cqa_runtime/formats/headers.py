@@ -2,13 +2,13 @@
 
 import csv
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from cqa_runtime.formats.fields import KNOWN_NAMES, column_name
+from cqa_runtime.formats.fields import KNOWN_NAMES, column_names
 from cqa_runtime.formats.limits import TABLE_COLUMNS
 
-Recognised = Callable[[Collection[str]], object]
+Recognised = Callable[["Header"], bool]
 
 HEADER_SEARCH_LINES = 20
 QUESTION_MARKS = ("?", "？", "؟")
@@ -55,7 +55,7 @@ class Header:
 
 
 def find_header(head: list[str], recognised: Recognised) -> Header | None:
-    """The first line near the top whose column names are `recognised`. Titles may stand above it."""
+    """The first line near the top that, read as a header, is `recognised`. Titles may stand above it."""
     lone = None
     for place in range(len(head)):
         header = _best_reading(head, place, recognised)
@@ -74,13 +74,13 @@ def _best_reading(head: list[str], place: int, recognised: Recognised) -> Header
     if place == len(head) or len(head[place]) > _LONGEST_HEADER:
         return None
     readings = (_as_header(head, place, delimiter) for delimiter in _DELIMITERS)
-    plausible = [header for header in readings if _is_plausible(header) and recognised(header.names)]
+    plausible = [header for header in readings if _is_plausible(header) and recognised(header)]
     return max(plausible, key=lambda header: (header.width, len(header.spellings)), default=None)
 
 
 def _as_header(head: list[str], place: int, delimiter: str) -> Header:
     spellings = next(_split([head[place]], delimiter), [])
-    return Header(head[place], delimiter, spellings, list(map(column_name, spellings)), head[:place], head[place + 1 :])
+    return Header(head[place], delimiter, spellings, column_names(spellings), head[:place], head[place + 1 :])
 
 
 def _split(lines: Sequence[str], delimiter: str) -> Iterator[list[str]]:

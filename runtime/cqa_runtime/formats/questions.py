@@ -1,14 +1,14 @@
 """Reads questions from JSON Lines, a JSON array, a table, Parquet or plain text."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from cqa_runtime.formats import parquet
 from cqa_runtime.formats.dates import DateReader
 from cqa_runtime.formats.fields import ROUTING_FIELDS, all_spellings
 from cqa_runtime.formats.headers import HEADER_SEARCH_LINES, Header, find_header
-from cqa_runtime.formats.records import NO_TEXT, Layout, checked
+from cqa_runtime.formats.records import NO_TEXT, Layout, ready_to_route
 from cqa_runtime.formats.tables import cell_value, table_cells, without_totals
 from cqa_runtime.formats.text import (
     DEFAULT_READING,
@@ -40,10 +40,10 @@ def numbered_questions(path: PathLike, reading: ReadOptions = DEFAULT_READING) -
     with open_bytes(path) as stream:
         for number, question in _questions(stream, path, reading):
             try:
-                checked(question)
+                ready = ready_to_route(question)
             except ValueError as error:
                 raise InputError(source, number, error) from None
-            yield number, question
+            yield number, ready
     if not number:
         raise CqaError(f"{source} holds no questions; {NO_TEXT}")
 
@@ -77,8 +77,8 @@ def _typed_questions(lines: Lines, source: str, kind: str, dates: DateReader) ->
     return ((number, Thread(title=line.strip())) for number, line in lines if not line.isspace())
 
 
-def _names_text(names: Collection[str]) -> bool:
-    return not _TEXT_COLUMNS.isdisjoint(names)
+def _names_text(header: Header) -> bool:
+    return not _TEXT_COLUMNS.isdisjoint(header.names)
 
 
 def _heads_a_table(header: Header, source: str, kind: str) -> bool:

@@ -8,7 +8,16 @@ import msgspec
 
 from cqa_runtime.formats import frames
 from cqa_runtime.formats.dates import AmbiguousDate, DateReader
-from cqa_runtime.formats.fields import LIST_FIELDS, ROUTING_FIELDS, Fields, column_name, columns_of, ranks
+from cqa_runtime.formats.fields import (
+    HISTORY_FIELDS,
+    LIST_FIELDS,
+    ROUTING_FIELDS,
+    Fields,
+    column_name,
+    column_names,
+    columns_of,
+    ranks,
+)
 from cqa_runtime.formats.values import plain, shown, to_flag, to_hours, to_label, to_list, to_number, to_person, to_text
 from cqa_runtime.posts.threads import Answer, Thread
 from cqa_runtime.support.errors import CqaError
@@ -26,7 +35,7 @@ _FIELDS: dict[Kind, Fields] = {
     "row": dict(ROUTING_FIELDS) | _own_names("answers"),
     "question": _own_names(*Thread.__struct_fields__) | dict(ROUTING_FIELDS),
     # In a history these two decide which threads merge and who is credited, so nothing else may stand for them.
-    "thread": _own_names(*Thread.__struct_fields__) | dict(ROUTING_FIELDS) | _own_names("id", "expert"),
+    "thread": _own_names(*Thread.__struct_fields__) | dict(HISTORY_FIELDS) | _own_names("id", "expert"),
     "answer": _own_names(*Answer.__struct_fields__),
 }
 _TEXTS = ("title", "body", "text")
@@ -37,8 +46,17 @@ def _to_labels(value: Any) -> Any:
     return list(map(to_label, labels)) if isinstance(labels := to_list(value), list) else labels
 
 
+def _mentions_in(item: Any) -> list[Any]:
+    """@ann @bob are two people."""
+    words = item.split() if isinstance(item, str) else []
+    return words if words and all(word.startswith("@") for word in words) else [item]
+
+
 def _to_people(value: Any) -> Any:
-    people = to_list(value) if isinstance(value, str) else value if isinstance(value, list) else [value]
+    if isinstance(value, str):
+        people = [person for item in to_list(value) for person in _mentions_in(item)]
+    else:
+        people = value if isinstance(value, list) else [value]
     return [to_person(person) for person in people if person is not None]
 
 
@@ -73,7 +91,7 @@ class Layout:
     def __init__(self, spellings: Sequence[object], kind: Kind = "row") -> None:
         self.spellings = list(map(str, spellings))
         self._is_table = kind == "row"
-        fields, names = _FIELDS[kind], list(map(column_name, self.spellings))
+        fields, names = _FIELDS[kind], column_names(self.spellings)
         self.sources: list[Source] = []
         # Where the surest column for the asker is blank, the next may name them.
         while found := columns_of(names, fields):
@@ -95,8 +113,6 @@ class Layout:
     def question(self, row: Sequence[Any], dates: DateReader) -> Thread:
         """A table's row. One with no text is still a question, so that results line up with rows."""
         record = {field: "" for field in ("title", "body") if field in self.fields} | self.read(row, dates)
-        if "category" in record and self.fields.isdisjoint(("tags", "answers")):
-            record["tags"] = to_list(record["category"])  # As the importer reads such a table.
         return msgspec.convert(record, Thread)
 
     def _value(self, source: Source, values: Sequence[Any], dates: DateReader) -> Any:
@@ -138,12 +154,17 @@ def to_thread(record: object, dates: DateReader, kind: Kind = "thread") -> Threa
     return msgspec.convert(_read_record(record, kind, dates), Thread)
 
 
-def checked(question: Thread) -> Thread:
-    """Raises ValueError if this cannot be routed."""
+def ready_to_route(question: Thread) -> Thread:
+    """With stand-ins for a missing asker or tags. Raises ValueError if it cannot be routed."""
     if question.title is None and question.body is None:
         raise ValueError(NO_TEXT)
     if question.waited is not None:
         to_hours(question.waited)
+    if not question.asker and (name := question.asker_handle or question.asker_name):
+        question = msgspec.structs.replace(question, asker=name)
+    # The importer reads a table's category so. A thread with answers is left as a model would learn it.
+    if question.category and question.tags is None and not question.answers:
+        question = msgspec.structs.replace(question, tags=to_list(question.category))
     return question
 
 
@@ -170,7 +191,7 @@ def number_questions(questions: Iterable[Question] | Question) -> Iterator[tuple
         raise CqaError(f"expected questions, got {type(questions).__name__}; to read files, use cqa_runtime.score")
     for number, item in enumerate(items, 1):
         try:
-            question = checked(read(item, dates))
+            question = ready_to_route(read(item, dates))
         except ValueError as error:
             raise CqaError(f"question {number}: {error}") from None
         yield number, question
@@ -197,7 +218,8 @@ def _read_record(record: object, kind: Kind, dates: DateReader) -> dict[str, Any
         raise ValueError(f"expected an object, got {type(record).__name__}")
     layout = _layout(tuple(record), kind)
     fields = layout.read(list(record.values()), dates)
-    if "user" in layout.fields:
+    is_marker = kind == "answer" and fields.get("deleted") and fields.get("id")
+    if is_marker or "user" in layout.fields:
         fields.setdefault("user", None)  # A deleted account.
     return fields
 

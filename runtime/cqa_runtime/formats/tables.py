@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from datetime import date
 
 from cqa_runtime.formats import parquet
-from cqa_runtime.formats.fields import column_name
+from cqa_runtime.formats.fields import column_name, column_names
 from cqa_runtime.formats.headers import HEADER_SEARCH_LINES, QUESTION_MARKS, Header, Recognised, find_header
 from cqa_runtime.formats.limits import LINE_CHARACTERS, MISSING_CELLS_PER_ROW
 from cqa_runtime.formats.text import Lines, ReadOptions, is_parquet_file, numbered_lines, open_bytes, peek
@@ -108,7 +108,8 @@ def _is_furniture(cells: list[str], names: list[str]) -> bool:
         return False
     if cells[1].startswith(("---", ":---")):
         return all(_RULE.fullmatch(cell) for cell in cells if cell)
-    return all(name == column_name(cell[: 2 * len(name) + 8]) for name, cell in zip(names, cells, strict=True))
+    starts_alike = column_name(cells[0][: 2 * len(names[0]) + 8]).startswith(names[0])  # Rules out most rows cheaply.
+    return starts_alike and column_names(cells) == names
 
 
 def _parquet_cells(path: PathLike, recognised: Recognised) -> tuple[Header | None, Cells]:
@@ -121,8 +122,8 @@ def _parquet_cells(path: PathLike, recognised: Recognised) -> tuple[Header | Non
 
     with open_bytes(path) as stream:
         spellings, _ = parquet.read_rows(stream, str(path))
-    header = Header("", ",", spellings, list(map(column_name, spellings)))
-    return (header, rows()) if recognised(header.names) else (None, iter(()))
+    header = Header("", ",", spellings, column_names(spellings))
+    return (header, rows()) if recognised(header) else (None, iter(()))
 
 
 def _as_cell(value: object) -> str:

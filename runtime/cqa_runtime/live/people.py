@@ -6,7 +6,7 @@ It fails closed. Whatever might be a rule is applied or stops the command, and i
 import json
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date
 from difflib import get_close_matches
@@ -33,11 +33,12 @@ _NEAR_MISS = 0.75
 # Copying from a page brings invisible characters along, and our own CSV puts an apostrophe before a formula's sign.
 _STRAY = " \t\0\xa0\u200b\u200e\u200f\u202a\u202c\u2060\u2066\u2068\u2069\u3000\ufeff"
 _STRAY_AT_THE_START = re.compile(f"^[{_STRAY}]*+('(?=[=+@-]))?")
-_SEVERAL_PEOPLE = re.compile(r"[;|\n，、；]|,[^,]*,|@[^,@]*,[^,@]*@|^[^A-Z,]+,[^A-Z]+$")
+_SEVERAL_PEOPLE = re.compile(r"[;|\n，、；]| and | & |\S\s@|,[^,]*,|@[^,@]*,[^,@]*@|^[^A-Z,]+,[^A-Z]+$")
+_RULE_AFTER_A_NAME = re.compile(r"\t|[ ,](yes|true|\d{4}-\d\d-\d\d)$", re.IGNORECASE)
 
 # Any other column is judged by its name, and then by what it holds.
 _ONLY_DESCRIBES = re.compile(
-    r"note|comment|reason|remark|phone|(unnamed0|index|row|timestamp)$"
+    r"comment|reason|remark|phone|(unnamed0|index|row|timestamp)$"
     r"|(date|last)?(joined|added|created|updated|modified)"
 )
 _NAME_OF_A_RULE = re.compile(
@@ -159,8 +160,8 @@ def _table_cells(header: Header, cells: list[str]) -> list[_Cell]:
     ]
 
 
-def _names_a_user(names: Collection[str]) -> bool:
-    return "user" in map(_FIELD_OF.get, names)
+def _names_a_user(header: Header) -> bool:
+    return "user" in map(_FIELD_OF.get, header.names)
 
 
 def _is_another_header(cells: list[str]) -> bool:
@@ -190,7 +191,7 @@ def _by_field(cells: list[_Cell], ignored: set[str]) -> _Row:
     for cell in cells:
         if name := _field_of(cell.column):
             row[name].append(cell)
-        elif cell.value is not None:
+        elif cell.value is not None and not column_name(cell.column).startswith("note"):
             _refuse_unknown_rule(cell, is_new=cell.column not in ignored)
             ignored.add(cell.column)
     return row
@@ -232,7 +233,12 @@ def _user_of(row: _Row) -> str:
             )
     if _SEVERAL_PEOPLE.search(best.value):
         raise ValueError(f"{shown(best.value)} seems to be several people; give each a row")
-    return _STRAY_AT_THE_START.sub("", best.value).rstrip(_STRAY)
+    user = _STRAY_AT_THE_START.sub("", best.value).rstrip(_STRAY)
+    if _RULE_AFTER_A_NAME.search(user):
+        raise ValueError(
+            f"{shown(user)} seems to hold a rule as well as a person; separate its cells as the header does"
+        )
+    return user
 
 
 def _rank_of(cell: _Cell) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from cqa_runtime.formats.fields import column_name
 from cqa_runtime.formats.headers import Header
 from cqa_runtime.importers.any_csv.roles import ROLES, places_of
 
@@ -58,5 +59,5 @@ class Columns:
         return f"the columns {' and '.join(names)} differ, and each could be {role!r}; choose with {choices}"
 
     def _spelling(self, place: int) -> str:
-        names, spelling = self.header.names, self.header.spellings[place]
+        names, spelling = list(map(column_name, self.header.spellings)), self.header.spellings[place]
         return f"{spelling}#{names[: place + 1].count(names[place])}" if names.count(names[place]) > 1 else spelling

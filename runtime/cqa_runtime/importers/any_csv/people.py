@@ -14,10 +14,13 @@ from cqa_runtime.importers.any_csv.roles import WHO_ANSWERED
     "unassigned, not assigned, un assigned, unassigned user, no assignee, no agent, no owner, not yet assigned, "
     "unallocated, unowned, nobody, no one, none, null, nil, n a, not set, empty, blank, unknown, unknown user, tbd, "
     "tba, to be assigned, anonymous, deleted, deleted user, former user, system, automation, automatic, auto, "
+    "no one assigned, nobody assigned, none assigned, undefined, unspecified, not specified, not applicable, "
+    "not available, unassigned queue, unassigned agent, "
     "no reply, do not reply, default, default assignee, triage, needs triage, backlog, queue, inbox, pending, "
     "nicht zugewiesen, niemand, non assigné, non attribué, sin asignar, no asignado, não atribuído, non assegnato, "
     "niet toegewezen, не назначен, не назначено, 未分配, 未指派, 未割り当て, 할당되지 않음"
 )
+_BUGZILLA_NOBODY = "Nobody; "  # Followed by "OK to take it and work on it".
 _NAMES_TOO = {"Na", "Nil"}
 # Bugzilla's default assignees are such as nobody@… and COMPONENT@PRODUCT.bugs.
 _UNREAD_MAILBOX = re.compile(r"(?:^|[\s<(])(?:nobody|unassigned(?:bugs)?|no-?reply|do-?not-?reply)@|\.bugs>?$", re.I)
@@ -71,7 +74,7 @@ class PeopleCells:
         return self._person_in(self._names_by_id.get(author, author))
 
     def _people_in(self, cell: str | None) -> list[str]:
-        if not (cell := whole_id(cell)):
+        if not (cell := whole_id(cell)) or cell.startswith(_BUGZILLA_NOBODY):
             return []
         if "@" in cell and all("@" in word for word in cell.split()):
             cell = ",".join(cell.replace(";", " ").replace(",", " ").split())

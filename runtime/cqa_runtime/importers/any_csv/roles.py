@@ -1,7 +1,7 @@
 """Decides from their names which of a CSV's columns plays which role."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from cqa_runtime.formats.fields import (
     ANSWER_FIELDS,
@@ -9,10 +9,12 @@ from cqa_runtime.formats.fields import (
     Fields,
     all_spellings,
     column_name,
+    column_names,
     columns_of,
     person_columns,
     ranks,
 )
+from cqa_runtime.formats.headers import Header
 from cqa_runtime.support.errors import CqaError
 
 Places = dict[str, list[int]]
@@ -25,6 +27,7 @@ _FIELDS = {
     "comments": ranks("comment, comments"),
     "updated": ranks("updated, updated at, updated on, last updated, last modified"),
     "deleted": ranks("deleted, is deleted", "deleted at, deleted on, deletion date, date deleted"),
+    "hidden": ranks("hidden, is hidden", "spam, is spam"),
     "question_deleted": ranks("question deleted, thread deleted, ticket deleted, topic deleted"),
     "answer_deleted": ranks("answer deleted, reply deleted"),
     "status": ranks("status", "state"),
@@ -35,11 +38,10 @@ WHO_ANSWERED = ("user", "resolver", "assignee")
 _RESOLVERS = all_spellings(_FIELDS["resolver"] + _FIELDS["assignee"])
 _BARE_USER = person_columns("user") + ranks("user name")
 # These are too vague to be taken for who answered, but beside one of them, User may well be the customer.
-_STAFF = all_spellings(
-    person_columns(
-        "owner, technician, tech, engineer, analyst, staff, responsible, handler, helper, responder, solver, fixer, "
-        "rep, operator, support agent, assigned agent, assigned technician, assigned user, assignee name, agent name"
-    )
+_STAFF = re.compile(
+    r"(?!useragent)(\w*(owner|technician|engineer|analyst|staff|responsible|handler|helper|responder|solver|fixer|operator|agent"
+    r"|assignee|specialist|consultant|bearbeiter|responsable|(solved|fixed|handled|closed|completed|answered)by)"
+    r"|(support)?(tech|rep)|assigned(to)?(user|person)?)(id|userid|login|handle|email|emailaddress|(user|display|full)?name)?"
 )
 _NUMBERED = re.compile(r"(?P<name>.+)#(?P<occurrence>\d{1,4})")
 _ID_ENDING = re.compile(r"(user)?id$|email(address)?$")
@@ -51,9 +53,9 @@ def check_roles(named: Mapping[str, str]) -> None:
         raise CqaError(f"--column has no role {min(unknown)!r}; the roles are {', '.join(ROLES)}")
 
 
-def recognises(names: Collection[str], named: Mapping[str, str]) -> bool:
+def recognises(header: Header, named: Mapping[str, str]) -> bool:
     """Whether these columns say what was asked and who answered, and include all those that were named."""
-    places = places_of(list(names), named)
+    places = places_of(header.spellings, named)
     has_all_named = all(places.get(role, True) for role in named)
     return has_all_named and bool(places.keys() & {"title", "body"}) and bool(places.keys() & WHO_ANSWERED)
 
@@ -76,7 +78,7 @@ def places_of(spellings: Sequence[str], named: Mapping[str, str]) -> Places:
 class _Casting:
     def __init__(self, spellings: Sequence[str], named: Mapping[str, str]) -> None:
         self._spellings, self._named = spellings, named
-        self._names = list(map(column_name, spellings))
+        self._names = column_names(spellings)
         self.places = {role: self._find(spelling) for role, spelling in named.items() if spelling}
 
     @property
@@ -98,7 +100,7 @@ class _Casting:
             is_alone = not self.who_answered
             self.fill({"user": _BARE_USER})
             if is_alone and "user" in self.places:
-                self.places["user"] += [place for place in self._free_places() if self._names[place] in _STAFF]
+                self.places["user"] += [at for at in self._free_places() if _STAFF.fullmatch(self._names[at])]
 
     def tell_tickets_from_answers(self) -> None:
         """The rows of a ticket are its states, of which the last counts. The rows of a question are its answers."""
@@ -145,7 +147,7 @@ class _Casting:
     def _find(self, spelling: str) -> list[int]:
         """The columns of this name. Score#2 is the second that is named Score."""
         wanted = column_name(spelling)
-        places = [place for place, name in enumerate(self._names) if name == wanted]
+        places = [place for place, each in enumerate(self._spellings) if column_name(each) == wanted]
         if not places and (numbered := _NUMBERED.fullmatch(spelling.strip())):
             occurrence = int(numbered["occurrence"])
             return self._find(numbered["name"])[occurrence - 1 : occurrence]

@@ -29,7 +29,8 @@ _OUTCOMES = {
     *("fixed", "done", "resolved", "solved", "completed", "answered", "declined", "duplicate", "invalid"),
     *("unresolved", "incomplete", "won't fix", "won't do", "wontfix", "cannot reproduce", "worksforme", "---"),
 }
-_DELETION_ROLES = frozenset({"deleted", "question_deleted", "answer_deleted", "status"})
+_DELETION_ROLES = frozenset({"deleted", "hidden", "question_deleted", "answer_deleted", "status"})
+_REMOVED_STATUSES = frozenset({"deleted", "removed", "hidden", "spam"})
 _LINK_STARTS = ("https://", "http://", "/")
 _CELLS_REMEMBERED = 1 << 12
 
@@ -177,7 +178,8 @@ class _Table:
         return True
 
     def _is_row_deleted(self, row: Row) -> bool:
-        return row.get("status", "").lower() == "deleted" or self._is_marked(row.get("deleted"))
+        is_removed = row.get("status", "").lower() in _REMOVED_STATUSES
+        return is_removed or self._is_marked(row.get("deleted")) or self._is_marked(row.get("hidden"))
 
     def _is_marked(self, cell: str | None) -> bool:
         """A yes, or the date on which it happened."""

@@ -15,8 +15,8 @@ _TEXTS = ("Title", "Body", "Tags", "DisplayName", "OwnerDisplayName")
 _VALUES = ("Id", "PostTypeId", "ParentId", "AcceptedAnswerId", "OwnerUserId", "CreationDate", "DeletionDate", "Score")
 
 
-def recognises(names: Collection[str]) -> bool:
-    return _has_posts(names) or set(names) - {""} == {"id", "tag"}
+def recognises(header: Header) -> bool:
+    return _has_posts(header.names) or set(header.names) - {""} == {"id", "tag"}
 
 
 def read(paths: list[Path], spool: Spool, options: SourceOptions) -> None:
