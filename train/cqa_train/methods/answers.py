@@ -35,6 +35,7 @@ _SHORT_TEXT_WORDS = 5  # Added to a text's count of words, so that a lone word d
 _DIRECT_TEXT_PENALTY = 3  # Times the network's penalty.
 
 _DISTILLED_DIMENSIONS = 128
+_DISTILLING_RIDGE = 5.0  # With less, the vectors fit the texts that they were made from better than new ones.
 _WORDS_ENCODED = 400_000  # In all. This bounds the encoder's work on a large history.
 _WORDS_PER_TEXT = 96  # About as many as the encoder reads.
 
@@ -198,5 +199,5 @@ def _distilled(encoder: SentenceEncoder, threads: Sequence[Thread], lexicon: Lex
             break
     bags = Bags(WordReader(lexicon.vocabulary)(texts), lexicon, _WORDS_PER_TEXT).rows
     encodings = encoder.encode(texts)
-    vectors = distil(encoder, lexicon.vocabulary.words, bags, encodings, _DISTILLED_DIMENSIONS)
+    vectors = distil(encoder, lexicon.vocabulary.words, bags, encodings, _DISTILLED_DIMENSIONS, _DISTILLING_RIDGE)
     return vectors.astype(np.float32)
