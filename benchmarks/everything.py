@@ -21,6 +21,10 @@ FEATURES = {
 }
 
 
+def seconds_for(name, *words):
+    return run(command(name), *words).seconds
+
+
 def inputs(data, work):
     """The small English one is a site that no setting was chosen on."""
     run(command("cqa-import"), data / "formats/stackexchange/beer", "--out", work / "beer.jsonl")
@@ -54,45 +58,33 @@ def as_csv(threads, path):
 def commands(threads, work):
     """Yields seconds by step. The papers' methods train for one epoch."""
     history, news = write_lines(work / "threads.jsonl", threads[:-20]), write_lines(work / "news.jsonl", threads[-20:])
-    yield (
-        "import a CSV",
-        run(command("cqa-import"), as_csv(threads, work / "export.csv"), "--out", work / "imported.jsonl").seconds,
-    )
+    export = as_csv(threads, work / "export.csv")
+    yield "import a CSV", seconds_for("cqa-import", export, "--out", work / "imported.jsonl")
     for method in ROUTERS + ANSWER_RANKERS:
-        epochs, model = [] if method in ("router", "answers") else ["--epochs", 1], work / method
-        yield (
-            f"train {method}",
-            run(command("cqa-train"), history, "--method", method, "--out", work / "run", *epochs).seconds,
-        )
-        yield f"export {method}", run(command("cqa-export"), work / "run", "--out", model, "--force").seconds
-        yield (
-            f"score {method}",
-            run(command("cqa-score"), history, "--model", model, "--out", work / "out.jsonl").seconds,
-        )
+        model, epochs = work / method, [] if method in ("router", "answers") else ["--epochs", 1]
+        yield f"train {method}", seconds_for("cqa-train", history, "--method", method, "--out", work / "run", *epochs)
+        yield f"export {method}", seconds_for("cqa-export", work / "run", "--out", model, "--force")
+        yield f"score {method}", seconds_for("cqa-score", history, "--model", model, "--out", work / "out.jsonl")
         call = Router(model).route_many if method in ROUTERS else AnswerRanker(model).rank_many
         yield f"score {method}, Python", fastest(lambda call=call: list(call(threads)), 1)
-    yield "update", run(command("cqa-update"), news, "--model", work / "router").seconds
-    yield "eval", run(command("cqa-eval"), history).seconds
+    yield "update", seconds_for("cqa-update", news, "--model", work / "router")
+    yield "eval", seconds_for("cqa-eval", history)
 
 
 def features(threads, work):
     questions = [{name: value for name, value in thread.items() if name != "answers"} for thread in threads]
     file, model = write_lines(work / "questions.jsonl", questions), work / "router"
-    busiest = Counter(a["user"] for t in threads for a in t.get("answers", []) if a["user"]).most_common(20)
-    rules = [{"user": user, "opt_out": True} for user, _ in busiest[::2]] + [
-        {"user": "added", "topics": ["beer", "tax", "公司"]}
-    ]
+    answerers = Counter(a["user"] for t in threads for a in t.get("answers", []) if a["user"])
+    busiest = [user for user, _ in answerers.most_common(20)]
+    rules = [{"user": user, "opt_out": True} for user in busiest[::2]]
+    rules.append({"user": "added", "topics": ["beer", "tax", "公司"]})
     bodies = [
         json.dumps(questions[first : first + _OVER_HTTP]).encode() for first in range(0, len(questions), _OVER_HTTP)
     ]
     for name, (options, policy, query) in FEATURES.items():
-        people = write_lines(work / "people.jsonl", rules if name == "rules" else [{"user": busiest[0][0]}])
-        yield (
-            f"{name}, command",
-            run(
-                command("cqa-score"), file, "--model", model, "--people", people, "--out", work / "out.jsonl", *options
-            ).seconds,
-        )
+        people = write_lines(work / "people.jsonl", rules if name == "rules" else [{"user": busiest[0]}])
+        files = "--model", model, "--people", people, "--out", work / "out.jsonl"
+        yield f"{name}, command", seconds_for("cqa-score", file, *files, *options)
         dispatcher = Dispatcher(Router(model), people)
         yield f"{name}, Python", fastest(lambda d=dispatcher, p=policy: list(d.route_many(questions, p)), 2)
         with serving(model, "--people", people) as port:

@@ -2,6 +2,7 @@
 
 import time
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -28,6 +29,16 @@ SETTINGS = [
 # Train, dev, test1 and test2 of the paper's Stack Overflow set.
 SIZES = np.array([97_000, 5_000, 9_700, 9_700])
 MOST_EPOCHS, PATIENCE = 40, 6
+HEADER = ["Model", "Vectors", "Regions", "Optimiser", "Dev pairs"]
+HEADER += ["Test1 Top-1", "Test2 Top-1", "Test1 pairs", "Test2 pairs", "Epochs", "CPU s"]
+
+
+class Variant(NamedTuple):
+    method: str
+    vectors: str
+    regions: tuple[int, ...]
+    rate: float
+    optimiser: str
 
 
 class Splits:
@@ -69,30 +80,24 @@ class Splits:
         result = run.manifest.training | {"cpu_seconds": time.process_time() - started, "top1": [], "pairs": []}
         for threads in self.tests:
             scores = answer_scores(run, threads) if method == "q-a-cnn" else _user_scores(run, threads)
-            result["top1"].append(float(np.mean(np.array(list(map(rank_of_best, threads, scores))) == 1)))
-            ordered = [
-                better > worse
-                for thread, row in zip(threads, scores, strict=True)
-                for (one, better), (other, worse) in product(zip(thread.answers, row, strict=True), repeat=2)
-                if votes_of(one) > votes_of(other)
-            ]
-            result["pairs"].append(float(np.mean(ordered)))
+            result["top1"].append(float(np.mean([rank == 1 for rank in map(rank_of_best, threads, scores)])))
+            result["pairs"].append(float(np.mean(list(_pairs_put_right(threads, scores)))))
         return result
 
     def chance(self):
-        top1 = [f"{np.mean([1 / len(thread.answers) for thread in threads]):.3f}" for threads in self.tests]
-        return [
-            f"chance ({' and '.join(str(len(part)) for part in self.tests)} threads)",
-            "",
-            "",
-            "",
-            "",
-            *top1,
-            "0.500",
-            "0.500",
-            "",
-            "",
-        ]
+        sizes = " and ".join(str(len(threads)) for threads in self.tests)
+        cells = dict.fromkeys(HEADER, "") | {"Model": f"chance ({sizes} threads)"}
+        for number, threads in enumerate(self.tests, 1):
+            cells[f"Test{number} Top-1"] = f"{np.mean([1 / len(thread.answers) for thread in threads]):.3f}"
+            cells[f"Test{number} pairs"] = "0.500"
+        return list(cells.values())
+
+
+def _pairs_put_right(threads, scores):
+    for thread, row in zip(threads, scores, strict=True):
+        for (one, its_score), (other, other_score) in product(zip(thread.answers, row, strict=True), repeat=2):
+            if votes_of(one) > votes_of(other):
+                yield its_score > other_score
 
 
 def _user_scores(run, threads):
@@ -125,38 +130,26 @@ def main():
     options = parser.parse_args()
     torch.set_num_threads(1)
     print(hardware())
-    header = [
-        "Model",
-        "Vectors",
-        "Regions",
-        "Optimiser",
-        "Dev pairs",
-        "Test1 Top-1",
-        "Test2 Top-1",
-        "Test1 pairs",
-        "Test2 pairs",
-        "Epochs",
-        "CPU s",
-    ]
     splits = {
         name: Splits(options.data / f"{name}.jsonl.gz", options.work / "first-paper" / name)
         for name in ("onstartups", "v2ex")
     }
     keys = [
-        (method, vectors, *setting) for method, vectors, setting in product(METHODS, ("word2vec", "glove"), SETTINGS)
+        Variant(method, vectors, *setting)
+        for method, vectors, setting in product(METHODS, ("word2vec", "glove"), SETTINGS)
     ]
     grid = {key: splits["onstartups"].row(*key, options.filters) for key in keys}
     print_table(
         f"onstartups, {options.filters} filters",
-        header,
+        HEADER,
         [*(_cells(*item) for item in grid.items()), splits["onstartups"].chance()],
     )
     best = [
-        max((key for key in grid if key[0] == method), key=lambda key: grid[key]["dev_score"]) for method in METHODS
+        max((key for key in grid if key.method == method), key=lambda key: grid[key]["dev_score"]) for method in METHODS
     ]
     for name, split in splits.items():
         rows = [_cells(key, split.row(*key, 500)) for key in best]
-        print_table(f"{name}, 500 filters, the settings that were best on dev", header, [*rows, split.chance()])
+        print_table(f"{name}, 500 filters, the settings that were best on dev", HEADER, [*rows, split.chance()])
 
 
 if __name__ == "__main__":

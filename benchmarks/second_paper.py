@@ -24,7 +24,8 @@ def measure(split, share, name):
     past, test = split.test.past(), split.test.questions()
     dev = [thread for thread in past.threads if thread.created >= split.dev.start]
     train = past.threads[: len(past.threads) - len(dev)]
-    corpus = Corpus(train[len(train) - len(train) * share // max(SHARES) :] + dev, past.date, len(dev))
+    kept = len(train) * share // max(SHARES)
+    corpus = Corpus(train[-kept:] + dev, past.date, len(dev))
     runs = {name: fit_run(corpus, *NETWORKS[name])} if name in NETWORKS else {}
     report, _ = back_test(corpus.threads, test, runs, ["earliest-first"] if runs else [name], seed=0)
     return {"threads": report["questions"], "chance": report["chance"], **report["methods"][name]}
@@ -41,13 +42,9 @@ def main():
             remembered(options.work / "second-paper" / f"{name}-{share}.json", partial(measure, split, share, name))
             for share in SHARES
         ]
-        rows.append(
-            [
-                name,
-                *(f"{result['top1']:.3f}" for result in results),
-                "{:.3f} to {:.3f}".format(*results[-1]["intervals"]["top1"]),
-            ]
-        )
+        accuracies = [f"{result['top1']:.3f}" for result in results]
+        low, high = results[-1]["intervals"]["top1"]
+        rows.append([name, *accuracies, f"{low:.3f} to {high:.3f}"])
     title = f"Accuracy on {results[-1]['threads']} threads; chance is {results[-1]['chance']:.3f}"
     print_table(title, ["Method", *(f"{share}%" for share in SHARES), "95% interval at 80%"], rows)
 
