@@ -194,3 +194,12 @@ def test_a_ticket_that_an_erased_person_resolved_can_be_resolved_by_another(mode
     apply(resolved_by("leaver"), forget="leaver")
     apply(resolved_by("jamjar"))
     assert [answer.user for answer in folder.load(model).history.get("T").answers] == ["jamjar"]
+
+
+def test_an_erased_name_stays_out_in_any_case_unless_that_is_someone_else(model, apply):
+    def answered_by(*users):
+        return [{"id": user, "title": "Jam", "answers": [{"user": user}]} for user in users]
+
+    apply(answered_by("desk:Sam Lee", "desk:Kim", "desk:kim", "desk:00aB"), forget=["Sam Lee", "desk:Kim", "00aB"])
+    apply(answered_by("desk:SAM  LEE", "desk:00Ab"))
+    assert [user for user in Router(model).users if user.startswith("desk:")] == ["desk:00Ab", "desk:kim"]

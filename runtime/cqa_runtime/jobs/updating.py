@@ -114,7 +114,8 @@ def _forgotten_with(model: Model, names: list[str], force: bool) -> Forgotten:
         if user is not None and user != name and already.was_called(name):
             raise CqaError(f"someone called {name!r} is erased already; to erase {user} as well, give that id")
         if user is not None:
-            forgotten.add(people.identities(people.rows_of([user]))[0])
+            (person,) = people.identities(people.rows_of([user]))
+            forgotten.add(person, in_any_case=not people.has_twin_in_case(user))
         elif already.was_called(name):
             continue
         elif force and name.strip():

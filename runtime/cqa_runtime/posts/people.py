@@ -48,6 +48,11 @@ def own_id(qualified: str) -> str:
     return federated[0] if federated else qualified.rpartition(":")[2]
 
 
+def is_typed_name(user: str) -> bool:
+    """Whether an id is a name that people type, in any case. One with digits is a program's, and its case counts."""
+    return not any(map(str.isdigit, own_id(user)))
+
+
 def prefix_of(qualified: str) -> str:
     return qualified.removesuffix(own_id(qualified)).removesuffix(":")
 
@@ -113,6 +118,11 @@ class People(Table):
             listed = ", ".join(ids[:_IDS_LISTED]) + (", …" if len(ids) > _IDS_LISTED else "")
             raise CqaError(f"{written!r} could be any of {len(ids)} people; give one of their ids: {listed}")
         return ids[0] if ids else None
+
+    def has_twin_in_case(self, user: str) -> bool:
+        """Whether someone else's id differs from this one only in case or spacing."""
+        others = (other for other in map(self.ids.text, self._loosely([user])[0]) if other != user)
+        return folded(user) in map(folded, others)
 
     def _loosely(self, written: Sequence[str]) -> list[set[int]]:
         names = list(map(folded, written))

@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import structs
 
 from cqa_runtime.posts.merging import deleted_answer, is_resolution
-from cqa_runtime.posts.people import Identity, address_id, folded, own_id
+from cqa_runtime.posts.people import Identity, address_id, folded, is_typed_name, own_id
 from cqa_runtime.posts.threads import Answer, Thread
 from cqa_runtime.store.history import History
 from cqa_runtime.store.manifest import Erasure, Manifest
@@ -48,8 +48,11 @@ class Forgotten:
         spellings = {folded(written), _canonical(written)}
         return written in self or any(record.knows_any(spellings) for record in self._records.values())
 
-    def add(self, person: Identity) -> None:
+    def add(self, person: Identity, in_any_case: bool = False) -> None:
+        """`in_any_case` also covers their id as another export may spell it, if it is a typed name."""
         record = self._own_record()
+        if in_any_case and is_typed_name(person.id):
+            record.aliases.add(record.hashed(_caseless_id(person.id)))
         record.ids.add(record.hashed(person.id))
         aliases = person.id, own_id(person.id), person.handle, person.name
         record.aliases.update(record.hashed(folded(alias)) for alias in aliases if alias)
@@ -147,10 +150,17 @@ def _covered(records: list[_Hashes], user: str, handle: str | None) -> bool:
     for record in records:
         if record.hashed(user) in record.ids:
             return True
+        if record.aliases and is_typed_name(user) and record.hashed(_caseless_id(user)) in record.aliases:
+            return True
         names = (name for name in (user, own_id(user), handle) if name)
         if record.barred and any(record.hashed(_canonical(name)) in record.barred for name in names):
             return True
     return False
+
+
+def _caseless_id(user: str) -> str:
+    """Marked with a tab, which no folded handle or name has."""
+    return "\t" + folded(user)
 
 
 def _canonical(written: str) -> str:
