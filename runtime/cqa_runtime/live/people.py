@@ -87,6 +87,7 @@ class Person:
     cap: int | None = None
     daily_cap: int | None = None
     weekly_cap: int | None = None
+    other_spellings: list[str] = field(default_factory=list, compare=False)  # Such as an address beside a handle.
 
     def available(self, day: date) -> bool:
         return not self.opt_out and not any(first <= day <= last for first, last in self.absences)
@@ -108,7 +109,9 @@ def read_people(path: PathLike, reading: ReadOptions = DEFAULT_READING) -> dict[
     for line, cells in _records(path, reading, dates):
         try:
             row = _by_field(cells, ignored)
-            _apply(people[_user_of(row)], row, dates)
+            user, *other_spellings = _spellings_in(row)
+            people[user].other_spellings += other_spellings
+            _apply(people[user], row, dates)
         except ValueError as error:
             raise InputError(path, line, error) from None
         except RecursionError:
@@ -217,8 +220,8 @@ def _filled(row: _Row, name: str) -> list[Any]:
     return [cell.value for cell in row[name] if cell.value is not None]
 
 
-def _user_of(row: _Row) -> str:
-    """The surest column counts. But "id" may as well be a row's number, so nothing else may disagree with it."""
+def _spellings_in(row: _Row) -> list[str]:
+    """The surest column comes first. But "id" may as well be a row's number, so nothing else may disagree with it."""
     named = [_Cell(cell.column, to_person(cell.value)) for cell in row["user"] if cell.value is not None]
     if not named or not all(isinstance(cell.value, str) and cell.value.strip() for cell in named):
         raise ValueError("the row names no user")
@@ -238,7 +241,7 @@ def _user_of(row: _Row) -> str:
         raise ValueError(
             f"{shown(user)} seems to hold a rule as well as a person; separate its cells as the header does"
         )
-    return user
+    return [user, *(other.value for other in others)]
 
 
 def _rank_of(cell: _Cell) -> int:
