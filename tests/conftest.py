@@ -89,3 +89,15 @@ def formula_model(built_once):
             folder.save(with_graph(random_model()), path)
 
     return folder.load(built_once("formula", build) / "model")
+
+
+@pytest.fixture
+def page():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("needs chromium on PATH")
+    with playwright.sync_playwright() as driver:
+        quiet = ["--disable-background-networking", "--disable-component-update"]
+        browser = driver.chromium.launch(executable_path=chromium, args=quiet)
+        yield browser.new_page()
+        browser.close()

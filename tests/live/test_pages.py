@@ -8,24 +8,12 @@ from cqa_runtime import update
 from support import write_lines
 
 HOSTILE = '"><img id=planted src=x onerror="document.title=\'ran\'"></textarea><b id=planted>$x^$ 面包'
-QUIET = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
     "--disable-quic",
     "--no-first-run",
 ]
-
-
-@pytest.fixture
-def page():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=chromium, args=QUIET)
-        yield browser.new_page()
-        browser.close()
 
 
 def test_the_home_page(page, start_service, model, later, tmp_path):

@@ -1,7 +1,5 @@
 """What a back-test tells its reader: the verdict, the topics at risk, and the page in a real browser."""
 
-import shutil
-
 import pytest
 
 from cqa_runtime.store import folder
@@ -85,18 +83,6 @@ def test_sections_with_nothing_true_to_show_are_left_out(report):
     whole, sparse = render_page(report), render_page(report | {"over_time": [], "topics": None})
     for heading in ("Accuracy over time", "Topics at risk"):
         assert heading in whole and heading not in sparse
-
-
-@pytest.fixture
-def page():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium on PATH")
-    with playwright.sync_playwright() as driver:
-        quiet = ["--disable-background-networking", "--disable-component-update"]
-        browser = driver.chromium.launch(executable_path=chromium, args=quiet)
-        yield browser.new_page()
-        browser.close()
 
 
 def test_the_page(page, report, tmp_path):
