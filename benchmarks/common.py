@@ -13,8 +13,6 @@ from pathlib import Path
 
 from cqa_runtime.support.cpus import usable_cpus
 
-COMMUNITIES = ("physics", "onstartups", "v2ex")
-
 
 def arguments(description):
     parser = argparse.ArgumentParser(description=description)

@@ -97,7 +97,7 @@ def page():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("needs chromium on PATH")
     with playwright.sync_playwright() as driver:
-        quiet = ["--disable-background-networking", "--disable-component-update"]
+        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
         browser = driver.chromium.launch(executable_path=chromium, args=quiet)
         yield browser.new_page()
         browser.close()

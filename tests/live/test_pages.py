@@ -1,19 +1,9 @@
 """The service's pages in a real browser, with text made of HTML wherever users can write."""
 
-import shutil
-
-import pytest
-
 from cqa_runtime import update
 from support import write_lines
 
 HOSTILE = '"><img id=planted src=x onerror="document.title=\'ran\'"></textarea><b id=planted>$x^$ 面包'
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-quic",
-    "--no-first-run",
-]
 
 
 def test_the_home_page(page, start_service, model, later, tmp_path):
