@@ -37,4 +37,4 @@ def main(
     write_json(None, result)
     erased = f" {counted(result.forgotten, 'person', 'people')} erased so far." if forget else ""
     made = f"{model} now holds {counted(result.threads, 'thread')}, {result.new_threads:,} of them new.{erased}"
-    conclude(made, "route questions", "cqa-score", "QUESTIONS", "--model", model)
+    conclude(made, "score questions", "cqa-score", "QUESTIONS", "--model", model)
