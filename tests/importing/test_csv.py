@@ -245,3 +245,8 @@ def test_spam_and_hidden_tickets_are_deleted_and_more_placeholders_are_nobody(im
     assert [(thread.get("deleted"), thread.get("answers")) for thread in threads] == [(True, None)] * 2 + [
         (None, None)
     ] * 2
+
+
+def test_a_name_is_one_person_however_its_accents_are_encoded(imported, saved):
+    threads, _ = imported(saved("t.csv", "id,title,assignee\n1,Jam,Zo\u00eb\n2,Rye,ZOE\u0308"))
+    assert [thread["answers"][0]["user"] for thread in threads] == ["Zo\u00eb"] * 2

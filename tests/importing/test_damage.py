@@ -52,3 +52,8 @@ def test_a_table_gives_a_thread_for_each_ticket(imported, saved, assignees):
     rows = [f'{number},Jam {number},"{cell.replace(chr(34), chr(34) * 2)}"' for number, cell in enumerate(assignees)]
     threads, _ = imported(saved("t.csv", "\n".join(["id,title,assignee", *rows])))
     assert [thread["title"] for thread in threads] == [f"Jam {number}" for number in range(len(assignees))]
+
+
+def test_a_pipe_is_refused_by_name(imported):
+    with pytest.raises(CqaError, match="save it to a file first"):
+        imported("-")

@@ -204,3 +204,10 @@ def test_updating_needs_no_torch_and_other_methods_say_no(model, cnn_home, later
 def test_a_model_from_which_everything_is_deleted_names_nobody(model, apply, history):
     assert apply([{"id": thread["id"], "deleted": True} for thread in history]).people == 0
     assert Router(model).route("rye dough").experts == []
+
+
+def test_a_mistyped_year_that_has_passed_is_refused_too(model):
+    before, typo = snapshot(model), parse_date("2026-07-01")
+    with pytest.raises(CqaError, match="over a year after the latest post"):
+        update(model=model, until=typo)
+    assert snapshot(model) == before and update(model=model, until=typo, force=True).date == typo

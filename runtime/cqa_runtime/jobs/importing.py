@@ -90,6 +90,8 @@ def _exports_by_format(
 ) -> dict[str, list[Path]]:
     by_format: dict[str, list[Path]] = {}
     for source in sources:
+        if format is None and (str(source) == "-" or source.is_fifo()):
+            raise CqaError(f"{source} is a pipe, and an export is read more than once; save it to a file first")
         exports = [path for path in exports_in(source) if not _is_earlier_output(path, source, out)]
         if not exports:
             raise CqaError(f"{source} holds no Posts.xml, Slack channels.json, or JSON, CSV, 7z or zip file")

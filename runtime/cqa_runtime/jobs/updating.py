@@ -12,7 +12,7 @@ from msgspec import Struct
 from cqa_runtime.formats.threads import read_merged
 from cqa_runtime.posts.dates import in_utc
 from cqa_runtime.posts.threads import Thread
-from cqa_runtime.posts.timeline import admitted, check_until, model_date
+from cqa_runtime.posts.timeline import admitted, check_leap, check_until, model_date
 from cqa_runtime.routing.state.snapshot import refreshed
 from cqa_runtime.routing.state.terms import storer_for
 from cqa_runtime.store import folder
@@ -46,8 +46,9 @@ def update(
 ) -> Update:
     """Apply threads files to a model folder, and erase the people in `forget`, each by id, handle, address or name.
 
-    With `force`, someone whom the model does not know is barred in advance, and threads are taken even if they look
-    like the model's own under another prefix. If anything fails, the folder stays as it was.
+    With `force`, someone whom the model does not know is barred in advance, threads are taken even if they look like
+    the model's own under another prefix, and `until` may be years after the latest post. If anything fails, the folder
+    stays as it was.
     """
     until = until and in_utc(until)
     check_until(until)
@@ -97,6 +98,7 @@ def _with_threads(model: M, threads: Mapping[str, Thread], until: datetime | Non
     history = old.merged(changes, forgotten.scrub if forgotten else None)
     if not force:
         refuse_another_prefix(history, len(old.threads), len(old.people), forgotten)
+        check_leap(until, history.latest_post(), manifest.date)
     model = model.with_history(history)
     return model.changed(date=model_date(model.manifest.latest_post, until, manifest.date))
 

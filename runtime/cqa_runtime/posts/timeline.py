@@ -63,6 +63,15 @@ def check_until(until: datetime | None) -> None:
         raise CqaError(f"--until {until:%Y-%m-%d} is in the future, and would fade everyone; check the date")
 
 
+def check_leap(date: datetime | None, latest_post: datetime | None, previous: datetime | None) -> None:
+    """The same for a mistyped year that has passed. Only today's date is believed so long after everything else."""
+    if date and latest_post and date - max(latest_post, previous or UNDATED) > _STRAY_GAP and not _is_today(date):
+        raise CqaError(
+            f"--until {date:%Y-%m-%d} is over a year after the latest post, of {latest_post:%Y-%m-%d}, and would fade "
+            "everyone for good; check the date, or add --force"
+        )
+
+
 def admitted(
     threads: Mapping[str, Thread], until: datetime | None, known_until: datetime | None = None
 ) -> Iterator[tuple[str, Thread]]:
@@ -92,6 +101,10 @@ def model_date(latest_post: datetime | None, until: datetime | None, previous: d
     if latest_post is None:
         return previous
     return max(until or start_of_day(latest_post) + DAY, previous or UNDATED)
+
+
+def _is_today(date: datetime) -> bool:
+    return abs(date - datetime.now(UTC)) <= DAY + _GRACE
 
 
 def _stray_gap(threads: Iterable[Thread], horizon: datetime, known_until: datetime | None) -> datetime | None:

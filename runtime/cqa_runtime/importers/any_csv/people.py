@@ -1,6 +1,7 @@
 """Who is meant by a cell that should name a person."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from functools import cached_property, lru_cache
 
@@ -53,7 +54,7 @@ class Spellings:
             return None
         if "@" in user or any(map(str.isdigit, user)):
             return user
-        return self._first.setdefault(" ".join(user.casefold().split()), user)
+        return self._first.setdefault(" ".join(unicodedata.normalize("NFKC", user).casefold().split()), user)
 
 
 class PeopleCells:
