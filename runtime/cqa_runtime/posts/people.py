@@ -42,6 +42,11 @@ def folded(name: str) -> str:
     return mention[1] if mention else plain.removeprefix("@")
 
 
+def plainest(spelling: str) -> str:
+    """What the spellings of one name or address have in common, for someone whom the model does not know."""
+    return address_id(spelling) or folded(spelling)
+
+
 def own_id(qualified: str) -> str:
     """An id without the prefix of its site."""
     federated = _FEDERATED_ID.search(qualified) if "@" in qualified else None
@@ -92,7 +97,9 @@ class People(Table):
     def rows_of(self, ids: Iterable[str | None]) -> np.ndarray:
         """The row of each exact id, or ABSENT."""
         hashes = hashes_of(ids)
-        return np.where(hashes == 0, ABSENT, self._by_id.first(hashes)) if hashes.any() else hashes.astype(int) + ABSENT
+        if not hashes.any():  # Spares building the lookup.
+            return np.full(len(hashes), ABSENT)
+        return np.where(hashes == 0, ABSENT, self._by_id.first(hashes))
 
     def meant_by(self, written: Sequence[str]) -> list[list[int]]:
         """For each name, the rows of everyone it may mean.

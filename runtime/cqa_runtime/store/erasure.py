@@ -11,7 +11,7 @@ import numpy as np
 from msgspec import structs
 
 from cqa_runtime.posts.merging import deleted_answer, is_resolution
-from cqa_runtime.posts.people import Identity, address_id, folded, is_typed_name, own_id
+from cqa_runtime.posts.people import Identity, folded, is_typed_name, own_id, plainest
 from cqa_runtime.posts.threads import Answer, Thread
 from cqa_runtime.store.history import History
 from cqa_runtime.store.manifest import Erasure, Manifest
@@ -45,7 +45,7 @@ class Forgotten:
 
     def was_called(self, written: str) -> bool:
         """Whether this is any spelling of someone who was erased: an id, a handle, an address or a name."""
-        spellings = {folded(written), _canonical(written)}
+        spellings = {folded(written), plainest(written)}
         return written in self or any(record.knows_any(spellings) for record in self._records.values())
 
     def add(self, person: Identity, in_any_case: bool = False) -> None:
@@ -61,7 +61,7 @@ class Forgotten:
     def bar(self, written: str) -> None:
         """Erase in advance whoever comes with this id, handle or address."""
         record = self._own_record()
-        record.barred.add(record.hashed(_canonical(written)))
+        record.barred.add(record.hashed(plainest(written)))
         self._start_cache()
 
     def erasures(self) -> list[Erasure]:
@@ -153,7 +153,7 @@ def _covered(records: list[_Hashes], user: str, handle: str | None) -> bool:
         if record.aliases and is_typed_name(user) and record.hashed(_caseless_id(user)) in record.aliases:
             return True
         names = (name for name in (user, own_id(user), handle) if name)
-        if record.barred and any(record.hashed(_canonical(name)) in record.barred for name in names):
+        if record.barred and any(record.hashed(plainest(name)) in record.barred for name in names):
             return True
     return False
 
@@ -161,7 +161,3 @@ def _covered(records: list[_Hashes], user: str, handle: str | None) -> bool:
 def _caseless_id(user: str) -> str:
     """Marked with a tab, which no folded handle or name has."""
     return "\t" + folded(user)
-
-
-def _canonical(written: str) -> str:
-    return address_id(written) or folded(written)

@@ -184,21 +184,26 @@ class History:
         counts = np.array([len(thread.answers) for thread in threads])
         people = _with_authors(self.people, threads)
         askers, users = people.rows_of(t.asker for t in threads), people.rows_of(a.user for a in answers)
+        answer_rows, unused = self._answer_rows(rows, counts)
+        table = self.answers.written(answer_rows, AnswerTable.of(answers, np.repeat(rows, counts), users))
+        table = table.written(unused, AnswerTable.unused(len(unused)))
+        return History(self.threads.written(rows, ThreadTable.of(threads, askers)), table, people)
 
-        # A thread's answers take the rows that it had, in order, and then new ones.
-        places, old_rows = self.answers_to(rows[rows < len(self.threads)])
-        places = np.flatnonzero(rows < len(self.threads))[places]
-        old_counts = np.bincount(places, minlength=len(rows))
+    def _answer_rows(self, rows: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where this many answers of each thread go, and which rows they leave unused.
+
+        A thread's answers take the rows that it had, in order, and then new ones.
+        """
+        known = np.flatnonzero(rows < len(self.threads))
+        places, old_rows = self.answers_to(rows[known])
+        old_counts = np.bincount(known[places], minlength=len(rows))
         reused_counts = np.minimum(counts, old_counts)
         reused = runs(starts_of(old_counts)[:-1], reused_counts)
-        answer_rows = np.full(len(answers), ABSENT)
+        answer_rows = np.full(counts.sum(), ABSENT)
         answer_rows[runs(starts_of(counts)[:-1], reused_counts)] = old_rows[reused]
         is_new = answer_rows == ABSENT
         answer_rows[is_new] = len(self.answers) + np.arange(np.count_nonzero(is_new))
-        table = self.answers.written(answer_rows, AnswerTable.of(answers, np.repeat(rows, counts), users))
-        unused = np.delete(old_rows, reused)
-        table = table.written(unused, AnswerTable.unused(len(unused)))
-        return History(self.threads.written(rows, ThreadTable.of(threads, askers)), table, people)
+        return answer_rows, np.delete(old_rows, reused)
 
     def _without_strangers(self) -> "History":
         """Nothing is kept of someone who has no post left."""
