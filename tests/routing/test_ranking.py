@@ -27,7 +27,7 @@ WORDS = {
     "equity": ["equity", "vesting", "shares", "dilution", "options", "cliff"],
     "hosting": ["hosting", "server", "domain", "backup", "uptime", "certificate"],
 }
-TAX = "tax deduction audit"
+TAX = "What of tax deduction audit"
 
 
 def office_threads(start=START, days=DAYS, answered=0.8):
@@ -54,7 +54,7 @@ def office_threads(start=START, days=DAYS, answered=0.8):
         elif topic == "hosting":
             taker, passer = chance.sample(["host1", "host2"], 2)
             add(title, asked, taker, 8 + 4 * chance.random())
-            add("an old one", asked - timedelta(5), passer, 5 * 24 + 0.2)
+            add("What of an old one", asked - timedelta(5), passer, 5 * 24 + 0.2)
         else:
             add(title, asked, f"{topic}pro", 8 + 4 * chance.random())
     return {thread.id: thread for thread in threads}
@@ -82,10 +82,10 @@ def test_after_a_wait_the_slow_specialist_comes_first(router):
 
 @pytest.mark.parametrize("passer, other", [("host1", "host2"), ("host2", "host1")])
 def test_whoever_passed_a_question_by_is_less_likely(office, passer, other):
-    elsewhere = Thread(id="old", title="an old one", created=END - timedelta(5))
+    elsewhere = Thread(id="old", title="What of an old one", created=END - timedelta(5))
     elsewhere.answers = [Answer(user=passer, created=END + 0.2 * HOUR)]
     router = Router(updated(office, {"old": elsewhere}, END + 6 * HOUR), "numpy")
-    people = users_of(router.route(Thread(title="server backup uptime", created=END, waited=6)))
+    people = users_of(router.route(Thread(title="What of server backup uptime", created=END, waited=6)))
     assert people.index(other) < people.index(passer)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from cqa_runtime.backends.base import Adjustments
 from cqa_runtime.posts.threads import Thread
-from cqa_runtime.routing.familiarity import Familiarity
+from cqa_runtime.routing.familiarity import Familiarity, Verdicts
 from cqa_runtime.routing.names import Meaning, UserNames
 from cqa_runtime.routing.state import keys
 from cqa_runtime.routing.tokens import QuestionTokens
@@ -43,6 +43,7 @@ class Batch:
     waits: np.ndarray  # The days for which each has gone unanswered, or 0.
     ages: np.ndarray  # For those that have waited, the days from when each was asked to the model's date.
     no_record: np.ndarray  # Which are about nothing that anyone has answered.
+    credit: np.ndarray  # What each one's confidence is multiplied by, for that reason.
     # By preference, what the first ranking found of each question's competition. Confidence needs it.
     log_rivalry: dict[str, np.ndarray] = field(default_factory=dict)
 
@@ -63,6 +64,7 @@ class Batch:
             waits=self.waits[rows],
             ages=self.ages[rows],
             no_record=self.no_record[rows],
+            credit=self.credit[rows],
             log_rivalry={prefer: values[rows] for prefer, values in self.log_rivalry.items()},
         )
 
@@ -131,12 +133,12 @@ class Batcher:
                 candidates[row] = np.array(sorted(self._users(question.candidates, meanings, question)), np.int32)
         terms, context = self.terms(questions), None
         waits = np.array([question.waited or 0 for question in questions], np.float32) / _HOURS_PER_DAY
-        ages, no_record = waits, terms.rows.max(axis=1) <= UNKNOWN
+        ages, verdicts = waits, Verdicts.plain(terms.rows.max(axis=1) <= UNKNOWN)
         if self._state:
             askers[askers >= len(self._state.experience)] = ABSENT
             asked = keys.days_of(questions)
             context = self._context(questions, askers, asked)
-            no_record = self._familiarity.no_record(questions, terms.rows, terms.weights)
+            verdicts = self._familiarity.judge(questions, terms.rows, terms.weights)
             if self._state.waiting and (date := self._model.manifest.date) and waits.any():
                 context = self._layout.after_waiting(context, asked + waits)
                 ages = np.where(np.isnan(asked), waits, date.timestamp() / keys.SECONDS_PER_DAY - asked)
@@ -150,7 +152,8 @@ class Batcher:
             context=context,
             waits=waits,
             ages=ages,
-            no_record=no_record,
+            no_record=verdicts.no_record,
+            credit=verdicts.credit,
         )
 
     def _encoder_input(self, questions: Sequence[Thread], terms: Terms) -> np.ndarray:

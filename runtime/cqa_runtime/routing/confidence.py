@@ -11,7 +11,6 @@ from cqa_runtime.routing.batches import Batch
 from cqa_runtime.routing.preference import EXPERTS, Preference
 from cqa_runtime.store.model import RouterModel, UserMatrix, Weights
 
-_NO_RECORD_FACTOR = 0.05
 _DECIMALS = 4
 _LARGEST_LOG_SHARE = -0.02
 
@@ -57,7 +56,7 @@ def confidence_by_share(model: RouterModel, scores: np.ndarray, batch: Batch, pr
     log_odds = share_log_odds(scores - batch.log_rivalry[prefer][:, None])
     for rows, curve in _by_kind(model.shares, "curve", batch, prefer):
         log_odds[rows] = np.interp(log_odds[rows], *curve)
-    ceilings = np.interp(batch.waits, *model.state.answer_chances) * np.where(batch.no_record, _NO_RECORD_FACTOR, 1)
+    ceilings = np.interp(batch.waits, *model.state.answer_chances) * batch.credit
     return (ceilings[:, None] / (1 + np.exp(-log_odds))).round(_DECIMALS)
 
 

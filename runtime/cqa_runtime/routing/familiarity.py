@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +14,21 @@ from cqa_runtime.text.vocabulary import UNKNOWN, Vocabulary
 
 # Bodies hold logs, code and names that nobody has seen, so they need to be stranger before they count as off topic.
 _LEAST_FOR_TITLE, _LEAST_WITH_BODY = -0.6, -1.5
+# A flagged question keeps this much of its confidence. One with a body is flagged in error more often, so it comes
+# down to that only as its evidence falls further by the second figure.
+_LEAST_CREDIT, _FURTHER_WITH_BODY = 0.05, 2.0
 # For a model that has no evidence of its own: the share of a question's IDF that must be in answered terms.
 _LEAST_KNOWN_SHARE = 1 / 3
 _WORD_IN_SENTENCE = re.compile(r"(?<=[^\s.?!:]) +(\w+)")
+
+
+class Verdicts(NamedTuple):
+    no_record: np.ndarray
+    credit: np.ndarray  # What each question's confidence is multiplied by.
+
+    @classmethod
+    def plain(cls, no_record: np.ndarray) -> "Verdicts":
+        return cls(no_record, np.where(no_record, _LEAST_CREDIT, 1.0))
 
 
 class Familiarity:
@@ -34,17 +47,21 @@ class Familiarity:
             self._evidence = np.where(is_answered | is_borrowed | (evidence == 0), evidence, evidence[UNKNOWN])
             self._is_telling = np.where(is_borrowed, evidence > 0, is_answered & (evidence != 0))
 
-    def no_record(self, questions: Sequence[Thread], terms: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def judge(self, questions: Sequence[Thread], terms: np.ndarray, weights: np.ndarray) -> Verdicts:
         """`terms` and `weights` are [question, position], and padding has no weight."""
         totals: np.ndarray = np.einsum("ij,ij->i", self._evidence[terms], weights)
         if not self._is_fitted:
-            return totals <= 0
+            return Verdicts.plain(totals <= 0)
         has_body = ((weights > 0) & (weights < 1)).any(axis=1)
         sizes = np.sqrt(np.einsum("ij,ij->i", weights, weights) + 1)
         least = np.where(has_body, _LEAST_WITH_BODY, _LEAST_FOR_TITLE) * sizes
         for row in np.flatnonzero(totals < least).tolist():
             totals[row] -= self._against_from_names(questions[row].title or "")
-        return (totals < least) | ~self._is_telling[terms].any(axis=1)
+        says_nothing = ~self._is_telling[terms].any(axis=1)
+        no_record, credit = Verdicts.plain((totals < least) | says_nothing)
+        shortfall = ((least - totals) / sizes / _FURTHER_WITH_BODY).clip(0, 1)
+        gradual = 1 - (1 - _LEAST_CREDIT) * shortfall
+        return Verdicts(no_record, np.where(has_body & ~says_nothing, gradual, credit))
 
     def _against_from_names(self, title: str) -> float:
         """The name of a person or product says nothing of the topic. Capitals mark one, unless every word has them."""

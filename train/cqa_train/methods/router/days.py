@@ -29,6 +29,7 @@ from cqa_train.methods.router.settings import Settings
 
 T = TypeVar("T")
 
+FEWEST_TO_LEARN_FROM = 50  # With fewer questions, the starting weights do better than any that are learned.
 # A history with no dates, or with too few days to replay, is cut into this many by its order.
 _STAND_IN_DAYS = 100
 _FEWEST_DAYS = 5

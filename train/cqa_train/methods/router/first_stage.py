@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cqa_train.loop import Options, Task, fit
-from cqa_train.methods.router.days import Candidates, Day, Replay, places_among
+from cqa_train.methods.router.days import FEWEST_TO_LEARN_FROM, Candidates, Day, Replay, places_among
 from cqa_train.methods.router.settings import Settings
 from cqa_train.ranking import IMPOSSIBLE, listwise_loss, standardiser, with_enough_steps
 
@@ -27,7 +27,9 @@ _MOST_DAYS = 1500
 _QUESTIONS_PER_BLOCK = 32
 _BUSYNESS = ("answers_30d", "answers_120d")
 # It starts as "whoever answered most lately, on this topic", which a tiny history need not learn.
-_STARTING_WEIGHTS = dict.fromkeys(("answers_3d", "answers_10d", "answers_30d", "answers_120d"), 0.2)
+_STARTING_WEIGHTS = {"answers_10q": 0.28, "answers_60q": 0.3, "answers_30d": 0.25}
+# A few answers say less of someone's topics than many do. The gain rises with the log of the number of questions.
+_GAIN_BY_QUESTIONS = {50: 2.5, 2000: 6.0}
 
 
 class FirstStage(nn.Module):
@@ -117,7 +119,11 @@ class _Days(Task):
 def fit_first_stage(replay: Replay, days: list[Day], settings: Settings, options: Options) -> tuple[FirstStage, dict]:
     names = replay.signals.person_features
     network = FirstStage(replay.events.reading.term_vectors.shape[1], names)
-    if not days:
+    questions = max(sum(len(day.threads) for day in days), 1)
+    network.gain.fill_(
+        np.interp(np.log(questions), np.log(list(_GAIN_BY_QUESTIONS)), list(_GAIN_BY_QUESTIONS.values()))
+    )
+    if questions < FEWEST_TO_LEARN_FROM:
         return network, {}
     days = days[-_MOST_DAYS - sum(day.is_dev for day in days) :]
     height = int(min(_QUESTIONS_PER_BLOCK, np.percentile([len(day.threads) for day in days], 80)))

@@ -112,9 +112,13 @@ def _chosen_encoder(corpus: Corpus, settings: Settings) -> SentenceEncoder | Non
 
 def _with_pretrained(corpus: Corpus, encoder: SentenceEncoder, settings: Settings, seed: int) -> Meaning:
     terms = Terms(corpus, settings, _general_words(corpus, encoder))
-    texts = list(map(sentence_text, corpus.threads[-_MOST_QUESTIONS_DISTILLED:]))
+    # A transformer router encodes all the questions that it learns from anyway.
+    is_transformer = settings.encoder == "transformer"
+    most = settings.max_questions if is_transformer else _MOST_QUESTIONS_DISTILLED
+    texts = list(map(sentence_text, corpus.threads[-most:]))
     pieces = encoder.pieces(texts)
-    count = int(np.searchsorted(np.cumsum(list(map(len, pieces))[::-1]), _PIECES_DISTILLED, "right"))
+    pieces_from_end = np.cumsum(list(map(len, reversed(pieces))))
+    count = len(texts) if is_transformer else int(np.count_nonzero(pieces_from_end <= _PIECES_DISTILLED))
     log.info("Learning what terms mean from %s, on the latest %d questions.", encoder.name, count)
     encodings = encoder.encode_pieces(pieces[-count:])
     alone = _encoded_alone(terms, encoder)
@@ -127,7 +131,7 @@ def _with_pretrained(corpus: Corpus, encoder: SentenceEncoder, settings: Setting
     reading = _reading(terms, np.hstack(halves), size, settings, seed)
     evidence = term_evidence(terms, alone @ encodings.mean(axis=0), encoder.commonness(terms.words))
     meaning = Meaning(terms, reading, evidence, encoder.provenance)
-    if settings.encoder == "transformer":
+    if is_transformer:
         known = dict(zip(texts[-count:], projection(encodings), strict=True))
         meaning.transformer = Transformer(encoder, projection, corpus.threads, known)
     return meaning

@@ -23,7 +23,14 @@ from cqa_runtime.text.vocabulary import UNKNOWN
 from cqa_train.corpus import Corpus
 from cqa_train.loop import Options, weights_of
 from cqa_train.methods.router.calibration import FEWEST_QUESTIONS, calibrate, calibrate_task
-from cqa_train.methods.router.days import Day, Examples, Replay, replayable_events, scorable_questions
+from cqa_train.methods.router.days import (
+    FEWEST_TO_LEARN_FROM,
+    Day,
+    Examples,
+    Replay,
+    replayable_events,
+    scorable_questions,
+)
 from cqa_train.methods.router.first_stage import FirstStage, fit_first_stage
 from cqa_train.methods.router.meaning import fit_meaning
 from cqa_train.methods.router.second_stage import Reranking, SecondStage
@@ -35,6 +42,7 @@ from cqa_train.ranking import IMPOSSIBLE
 
 deploy = refreshed
 
+_FRESH_PRIOR, _WAITED_PRIOR = 15.0, 40.0
 _FEWEST_WAITING_QUESTIONS = 20
 _QUESTIONS_FOR_RECORD = 4 * FEWEST_QUESTIONS
 
@@ -96,18 +104,18 @@ class _SecondStages:
         if not days:
             self.shares |= calibrate("fresh", torch.zeros(0, 1), torch.zeros(0, 1))
             return network
-        task = Reranking(network, self.shortlister.of_days(days, "Counting features"), days)
+        task = Reranking(network, self.shortlister.of_days(days, "Counting features"), days, _FRESH_PRIOR)
         network.begin(task.sample())
-        self.report["second_stage"], self.report["dev_mrr"] = self._fit(task, days, "fresh", "second-stage")
+        self.report["second_stage"], self.report["dev_mrr"] = self._fit(task, days, "fresh")
         return network
 
     def fit_waited(self, days: list[Day], fresh: SecondStage) -> SecondStage | None:
         if sum(len(day.threads) for day in days if not day.is_dev) < _FEWEST_WAITING_QUESTIONS:
             return None
         network = SecondStage(self.settings.units, self.shortlister.replay.signals, has_waited=True)
-        task = Reranking(network, self.shortlister.of_days(days, "Counting features after a wait"), days)
+        task = Reranking(network, self.shortlister.of_days(days, "Counting features after a wait"), days, _WAITED_PRIOR)
         network.continue_from(fresh, task.sample())
-        self.report["waited"], self.report["waited_dev_mrr"] = self._fit(task, days, "waited", "waited")
+        self.report["waited"], self.report["waited_dev_mrr"] = self._fit(task, days, "waited")
         return network
 
     def calibrate_record(self, days: list[Day]) -> None:
@@ -124,9 +132,10 @@ class _SecondStages:
             labels = torch.from_numpy(lists.labels)
         self.shares |= calibrate("experts", scores, labels)
 
-    def _fit(self, task: Reranking, days: list[Day], kind: str, stage: str) -> tuple[dict[str, Any], float | None]:
+    def _fit(self, task: Reranking, days: list[Day], kind: str) -> tuple[dict[str, Any], float | None]:
         """The report of its training, and its dev MRR. That and confidence are found before it learns from dev."""
-        learns = "second-stage" not in self.settings.without
+        is_enough = kind == "waited" or task.questions >= FEWEST_TO_LEARN_FROM
+        learns, stage = is_enough and "second-stage" not in self.settings.without, f"second-stage-{kind}"
         report = task.learn(self.settings, self.options, stage) if learns else {}
         mrr = task.dev_mrr(scorable_questions(self.shortlister.replay.events, [day for day in days if day.is_dev]))
         self.shares |= calibrate_task(kind, task)

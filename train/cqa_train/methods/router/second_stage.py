@@ -20,10 +20,16 @@ from cqa_train.ranking import IMPOSSIBLE, listwise_loss, standardiser, with_enou
 
 _POINTWISE_WEIGHT = 0.1
 _OUTPUT_SPREAD = 0.03
-# Before training, a score is this mix of the evidence of words, tags and themes, and the first stage's score.
-_STARTING_WEIGHTS = {"word.count_300d": 1.0, "tag.count_300d": 0.3, "theme.count_300d": 0.3, "first_stage": 0.9}
-# Over the whole training set, so that a small history moves the weights less than a large one.
-_PRIOR = 15.0
+# Before training, a score is this mix, which suits histories of 50 to 200 threads.
+_STARTING_WEIGHTS = {
+    "word.count_300d": 0.6,
+    "tag.count_300d": 0.2,
+    "theme.count_300d": 0.9,
+    "hour.count_300d": 0.3,
+    "first_stage": 1.0,
+}
+# A wait changes mostly how much each feature counts, so then the linear unit is held back less than the others.
+_LINEAR_STIFFNESS = 0.1
 _QUESTIONS_SAMPLED = 4000
 _OLDEST_WEIGHT = 0.25  # Next to the latest question's.
 _LAST_PASS_RATE = 0.2  # As a share of the first epoch's.
@@ -36,6 +42,7 @@ class SecondStage(nn.Module):
     inverse_spread: Tensor
     floors: Tensor
     anchor: Tensor
+    stiffness: Tensor
 
     def __init__(self, units: int, signals: Signals, has_waited: bool = False) -> None:
         """Until it is trained, it scores by the starting weights."""
@@ -50,6 +57,7 @@ class SecondStage(nn.Module):
         self.context = nn.Parameter(torch.zeros(KeyLayout(signals.channels).context_keys, units))
         self.output = nn.Parameter(torch.zeros(units))
         self.register_buffer("anchor", torch.zeros(0), persistent=False)
+        self.register_buffer("stiffness", torch.ones(()), persistent=False)
         self._reset_linear_unit()
 
     @torch.no_grad()
@@ -75,12 +83,14 @@ class SecondStage(nn.Module):
         self.context.copy_(trained.context)
         self.output.copy_(trained.output)
         self.anchor = self._flat(self.pair.weight, self.person.weight, self.context, self.output)
+        by_unit = torch.where(torch.isinf(self.floors), _LINEAR_STIFFNESS, 1.0)[:, None]
+        layers = (by_unit.expand_as(layer.weight) for layer in (self.pair, self.person))
+        self.stiffness = self._flat(*layers, torch.ones_like(self.context), torch.ones_like(self.output))
 
     def departure(self) -> Tensor:
         """How far it is from where it started."""
-        return (
-            (self._flat(self.pair.weight, self.person.weight, self.context, self.output) - self.anchor).square().sum()
-        )
+        moved = self._flat(self.pair.weight, self.person.weight, self.context, self.output) - self.anchor
+        return (self.stiffness * moved.square()).sum()
 
     def forward(self, pairs: Tensor, people: Tensor, context: Tensor) -> Tensor:
         """[question, place] scores. `people` are standardised as in the first stage."""
@@ -101,12 +111,18 @@ class SecondStage(nn.Module):
 
 
 class Reranking(Task):
-    """The questions are in time order, and those after the first `examples` are dev."""
+    """The questions are in time order, and those after the first `examples` are dev.
 
-    def __init__(self, network: SecondStage, lists: Shortlists, days: Sequence[Day]) -> None:
+    `prior` weighs the network's departure against all of them, so that a small history moves it less than a large one.
+    """
+
+    def __init__(self, network: SecondStage, lists: Shortlists, days: Sequence[Day], prior: float) -> None:
         super().__init__()
         self.network, self.questions = network, len(lists.rows)
         self.examples = sum(len(day.threads) for day in days if not day.is_dev)
+        # A question that is open at several moments is several examples, but teaches no more than one.
+        distinct = np.unique(np.concatenate([day.threads for day in days]))
+        self._prior = prior * self.questions / len(distinct)
         recency = np.geomspace(_OLDEST_WEIGHT, 1, self.questions, dtype=np.float32)
         self.hold(**lists._asdict(), recency=recency / recency.mean())
 
@@ -127,7 +143,9 @@ class Reranking(Task):
         losses = listwise_loss(scores, labels) + _POINTWISE_WEIGHT * pointwise.sum(1)
         if not self.training:
             return losses.mean()
-        return (losses * self.get_buffer("recency")[batch]).mean() + self.network.departure() * _PRIOR / self.examples
+        return (
+            losses * self.get_buffer("recency")[batch]
+        ).mean() + self.network.departure() * self._prior / self.examples
 
     def batches_from(self, first: int) -> tuple[Tensor, ...]:
         return torch.arange(first, self.questions, device=self.get_buffer("labels").device).split(512)
