@@ -125,3 +125,9 @@ def test_over_http(open_service, model, tmp_path):
     service.refresh()
     named = {expert["user"] for expert in service.post("/route", json={"title": BREAD}).json()["experts"]}
     assert not named & {"ryeowl", TOVRIK, "forum:3"} and "forum:3" in service.get("/health").json()["reload_error"]
+
+
+def test_a_row_s_second_column_serves_if_the_model_does_not_know_its_first(router, tmp_path):
+    (tmp_path / "people.csv").write_text("login,email,opt_out\nann,ann@example.org,yes\n")
+    routing = Dispatcher(router, tmp_path / "people.csv").route(BREAD, Policy(EVERYONE))
+    assert set(users_of(routing)) == set(router.users) - {MAILER}

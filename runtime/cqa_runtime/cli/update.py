@@ -24,7 +24,8 @@ def main(
     force: Annotated[
         bool,
         typer.Option(
-            "--force", help="Bar a person who has not posted yet, or add a site whose ids resemble the model's."
+            "--force",
+            help="Bar a person who has not posted yet, add a site whose ids resemble the model's, or leap years ahead.",
         ),
     ] = False,
 ) -> None:

@@ -14,8 +14,9 @@ from cqa_runtime.live.ledger import Entries, Ledger
 from cqa_runtime.live.policy import Policy
 from cqa_runtime.live.rankings import Rankings
 from cqa_runtime.live.room import Room
-from cqa_runtime.live.roster import Roster, plainest
+from cqa_runtime.live.roster import Roster
 from cqa_runtime.live.rules import Rules
+from cqa_runtime.posts.people import plainest
 from cqa_runtime.posts.threads import Thread, thread_key
 from cqa_runtime.routing.results import Routing
 from cqa_runtime.routing.router import Numbered, Router

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from cqa_runtime.live.people import Person
-from cqa_runtime.posts.people import Identity, People, address_id, folded, own_id
+from cqa_runtime.posts.people import Identity, People, own_id, plainest
 from cqa_runtime.routing.router import Router
 from cqa_runtime.store.erasure import Forgotten
 from cqa_runtime.support.columns import ABSENT
@@ -21,6 +21,8 @@ class Roster:
         self.ambiguous: list[CqaError] = []  # The limits of such a name bind everyone it may mean.
         strangers: dict[str, str] = {}  # For those whom the history lacks, the first spelling serves as their id.
         for (spelling, person), ids in zip(written.items(), self._known_as(list(written)), strict=True):
+            if not ids and person.other_spellings:
+                ids = next(filter(None, self._known_as(person.other_spellings)), [])
             if len(ids) > 1:
                 self._note_ambiguity(spelling)
                 person = replace(person, name=None, groups=set(), topics=[])
@@ -97,11 +99,6 @@ class Roster:
             self._known.one(spelling)
         except CqaError as error:
             self.ambiguous.append(CqaError(f"in the people file, {error}"))
-
-
-def plainest(spelling: str) -> str:
-    """What the spellings of one name or address have in common, for someone whom the model does not know."""
-    return address_id(spelling) or folded(spelling)
 
 
 def _strictest(first: Person, second: Person) -> Person:
