@@ -14,9 +14,9 @@ from cqa_runtime.text.vocabulary import UNKNOWN, Vocabulary
 
 # Bodies hold logs, code and names that nobody has seen, so they need to be stranger before they count as off topic.
 _LEAST_FOR_TITLE, _LEAST_WITH_BODY = -0.6, -1.5
-# A flagged question keeps this much of its confidence. One with a body is flagged in error more often, so it comes
-# down to that only as its evidence falls further by the second figure.
-_LEAST_CREDIT, _FURTHER_WITH_BODY = 0.05, 2.0
+# A flagged question keeps this much of its confidence. A community's own odd posts mostly have a body, and are answered
+# like any other, so for those it falls only between these two amounts of evidence.
+_LEAST_CREDIT, _CREDIT_WITH_BODY = 0.05, (-5.0, -3.0)
 # For a model that has no evidence of its own: the share of a question's IDF that must be in answered terms.
 _LEAST_KNOWN_SHARE = 1 / 3
 _WORD_IN_SENTENCE = re.compile(r"(?<=[^\s.?!:]) +(\w+)")
@@ -59,8 +59,7 @@ class Familiarity:
             totals[row] -= self._against_from_names(questions[row].title or "")
         says_nothing = ~self._is_telling[terms].any(axis=1)
         no_record, credit = Verdicts.plain((totals < least) | says_nothing)
-        shortfall = ((least - totals) / sizes / _FURTHER_WITH_BODY).clip(0, 1)
-        gradual = 1 - (1 - _LEAST_CREDIT) * shortfall
+        gradual = np.interp(totals / sizes, _CREDIT_WITH_BODY, (_LEAST_CREDIT, 1))
         return Verdicts(no_record, np.where(has_body & ~says_nothing, gradual, credit))
 
     def _against_from_names(self, title: str) -> float:

@@ -17,6 +17,8 @@ _KNOT_QUANTILES = (0.5, 0.9)
 _REACH = 30.0
 # How hard the curve is drawn to the share itself, which keeps a small dev set from bending it.
 _PRIOR = 4.0
+# The future differs from dev, so the curve is drawn this far towards a constant.
+_CAUTION = 0.08
 
 
 @torch.no_grad()
@@ -33,7 +35,18 @@ def calibrate(kind: str, scores: Tensor, labels: Tensor) -> Weights:
     is_listed = best.values > IMPOSSIBLE
     log_odds = share_log_odds((best.values - totals)[is_listed].double().numpy())
     curve = rising_curve(log_odds, (labels.gather(1, best.indices)[is_listed] > 0).numpy())
+    curve = _cautious(curve, log_odds)
     return {f"{kind}.curve": curve, f"{kind}.total": np.array(float(totals.median()) if len(totals) else 0.0)}
+
+
+def _cautious(curve: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    """Flatten it around the point that leaves the mean confidence as it is."""
+    if not len(inputs):
+        return curve
+    knots, heights = curve
+    fitted = np.interp(inputs, knots, heights)
+    pivot = np.average(fitted, weights=special.expit(fitted) * special.expit(-fitted))
+    return np.stack([knots, heights + _CAUTION * (pivot - heights)])
 
 
 def rising_curve(scores: np.ndarray, outcomes: np.ndarray) -> np.ndarray:
