@@ -287,3 +287,14 @@ def test_optional_endpoints_may_be_absent(world):
     question = world.ask()
     world.poll()
     assert "ryeowl" in world.notified(question)
+
+
+@pytest.mark.parametrize("platform", ["discourse"])
+def test_a_forum_with_no_profiles_is_asked_in_but_a_missing_person_is_not(world):
+    world.site.missing = "^/u/ryeowl"
+    first = world.ask()
+    world.poll()
+    world.site.missing = "^/u/"
+    second = world.ask()
+    world.poll()
+    assert "ryeowl" not in world.notified(first) and "ryeowl" in world.notified(second)

@@ -64,6 +64,7 @@ def test_init_writes_settings_whose_every_comment_is_a_real_key(world):
     with pytest.raises(CqaError, match="exists already"):
         set_up(world.url, path, client=world.client())
 
+    (world.home / "people.csv").write_text("user,opt_out\n")
     path.write_text(re.sub(r"(?m)^# (\w+ = )", r"\1", path.read_text()))
     settings = read_settings(path)
     assert settings.message == MessageSettings() and settings.ask.weekly_cap == AskSettings().weekly_cap == 3
@@ -86,11 +87,12 @@ def test_init_names_a_missing_right(world):
         ('[ask]\nby = "message"', "on github, `by` may be reply or assign"),
         ('[message]\nask = "Help, $name"', r"must have \$people"),
         ("[ask\n", "line 5"),
+        ('[files]\npeople = "gone.csv"', "gone.csv, which does not exist"),
     ],
 )
 def test_bad_settings_are_named(tmp_path, lines, problem):
     (tmp_path / "bot.toml").write_text(SITE + lines)
-    with pytest.raises(CqaError, match=f"bot.toml: .*{problem}"):
+    with pytest.raises(CqaError, match=f"bot.toml.*{problem}"):
         read_settings(tmp_path / "bot.toml")
 
 

@@ -13,7 +13,7 @@ from cqa_runtime.store import folder
 from cqa_runtime.support.errors import CqaError
 from standins.base import TOKEN, Fault, Killed
 from standins.github import DISCUSSIONS
-from standins.worlds import NOW, THREADS
+from standins.worlds import NOW, THREADS, World
 
 POLLS_FOR_A_SWEEP = 4
 
@@ -167,3 +167,20 @@ def test_files_that_are_not_this_bots_are_refused(world):
         log.execute("PRAGMA user_version = 2")
     with pytest.raises(CqaError, match="format 2, which needs a later cqa"):
         world.bot()
+
+
+def test_a_new_community_is_followed_until_there_is_an_answer_to_train_on(tmp_path, platform, monkeypatch):
+    def fail(name, *arguments):
+        raise CqaError(f"{name} was started")
+
+    monkeypatch.setattr("cqa_runtime.bot.models._run", fail)
+    world = World(tmp_path / "home", platform)
+    for thread in list(world.community.threads.values()):
+        world.community.delete(thread)
+    assert world.poll().waiting == 0
+    question = world.ask()
+    world.reply(question, "newcomer", "Anyone?")
+    assert world.poll().with_nobody == 1
+    world.reply(question, "ryeowl", "More steam will do it.")
+    with pytest.raises(CqaError, match="cqa-train was started"):
+        world.poll()

@@ -1,5 +1,6 @@
 """People control the bot by replying to it."""
 
+import shutil
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -7,7 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cqa_runtime.bot.commands import commands_in
+from cqa_runtime.jobs.updating import update
 from cqa_runtime.sites.conversations import Conversation, Note, Post
+from cqa_runtime.support.errors import CqaError
 
 WRITTEN = datetime(2025, 8, 1, tzinfo=UTC)
 
@@ -33,6 +36,14 @@ def parsed(text, after_an_ask=True):
         ("@cqa: stop sending me these things", "stop", None),
         ("stop, this needs twenty characters", "stop", None),
         ("stop\n\nSent from my phone", "stop", None),
+        ("Hi @cqa, please stop", "stop", None),
+        ("Hello,\n\nstop\n\nAnn", "stop", None),
+        ("No thanks, pass", "pass", None),
+        ("Please stop pinging me about every rye question that anyone ever asks on this forum", "stop", None),
+        ("pause for a couple of months", "pause", 60),
+        ("pause until 10 August", "pause", 10),
+        ("Pause till Sept 3rd, thanks", "pause", 34),
+        ("pause until July", "pause", 335),
         ("/start", "start", None),
         ("start asking me again please", "start", None),
         ("pause", "pause", 14),
@@ -57,6 +68,8 @@ def test_commands(text, verb, days):
         "start.sh is what you want",
         "Start with a stronger flour.",
         "Pause the timer first",
+        "Pause until marks appear on the crust",
+        "Hi, stop the mixer sooner",
         "stopped working for me too",
         "You could stop",
         "Stop! That oven is far too hot for rye, and you will burn the crust long before the middle is done.",
@@ -145,3 +158,66 @@ def test_replies_to_a_private_message(world):
 def test_a_private_stop_counts_before_any_ask(world):
     world.community.write_privately("ryeowl", "cqa", "stop")
     assert not is_asked_next(world)
+
+
+@pytest.mark.parametrize("platform", ["slack"])
+@pytest.mark.parametrize("words", ["stop", "please stop asking me about rye dough"])
+def test_a_stop_in_the_channel_itself_counts_and_is_no_question(world, words):
+    said = world.ask(f"@cqa {words}", "ryeowl", body="")
+    assert not is_asked_next(world)
+    assert not world.asks(said)
+
+
+def rename(world, old, new):
+    """They then answer under the new handle, so that the model learns it."""
+    people = world.community.people
+    people[new] = people.pop(old)
+    people[new].handle = new
+    for _ in range(3):
+        world.reply(world.ask(hours_ago=1), new, "Rye dough stays flat without a sour starter.")
+    world.poll()
+
+
+def test_a_stop_outlasts_a_change_of_handle(world, asked):
+    world.reply(asked, "ryeowl", "stop")
+    world.poll()
+    world.community.change(asked, closed=True)
+    world.poll(days=10)
+    world.site.missing = "/issues/comments"
+    world.configure(people=10)
+    rename(world, "ryeowl", "ryehawk")
+    assert not is_asked_next(world, "ryehawk")
+
+
+@pytest.mark.parametrize("platform", ["discourse", "slack"])
+@pytest.mark.parametrize("rule", ["yes,", ",0"])
+def test_the_people_file_outlasts_a_change_of_handle(world, rule):
+    (world.home / "people.csv").write_text(f"user,opt_out,weekly_cap\n@ryeowl,{rule}\n")
+    rename(world, "ryeowl", "ryehawk")
+    assert not is_asked_next(world, "ryehawk")
+    (world.home / "people.csv").unlink()
+    assert is_asked_next(world, "ryehawk")
+
+
+@pytest.mark.parametrize("platform", ["discourse"])
+def test_a_running_bot_reads_a_people_file_that_appears_and_stops_if_it_goes(world):
+    with world.bot() as bot:
+        (world.home / "people.csv").write_text("user,opt_out\n@ryeowl,yes\n")
+        question = world.ask()
+        bot.poll()
+        assert world.notified(question) and "ryeowl" not in world.notified(question)
+        (world.home / "people.csv").unlink()
+        world.ask()
+        with pytest.raises((CqaError, OSError), match="people.csv"):
+            bot.poll()
+
+
+def test_an_erased_person_is_not_asked_by_a_model_that_is_made_afresh(world, asked, empty_model):
+    world.reply(asked, "ryeowl", "stop")
+    update(model=world.home / "model", forget="ryeowl")
+    world.poll()
+    shutil.rmtree(world.home / "model")
+    shutil.copytree(empty_model, world.home / "model")
+    (world.home / "bot-state" / "history.sqlite").unlink()
+    assert not is_asked_next(world)
+    assert b"ryeowl" not in world.stored_bytes()

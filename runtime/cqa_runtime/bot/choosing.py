@@ -58,10 +58,12 @@ class Chooser:
     history: History
     log: Log
     dispatcher: Dispatcher
+    entries: dict[str, list[Person]]  # Of the people file, by member id, including those under an earlier handle.
     live: bool
 
     def __post_init__(self) -> None:
         self.asked_in_run: Counter[str] = Counter()
+        self._has_followed_renames = False
 
     def candidates(self, key: str) -> list[Expert]:
         """Those who may be asked as far as the model, the people file and the caps go. This takes no request."""
@@ -130,19 +132,25 @@ class Chooser:
         # A reply to an old ask may not show in any feed.
         for key in {ask.place for ask in self.log.asks_of(member.id)[-_PLACES_REREAD:] if ask.place} - {*exchanges}:
             self.follower.look_for_commands(key)
+        if self.site.ids_change and not self._has_followed_renames and not self.log.asks_of(member.id):
+            self.follower.reread_commands()  # They may have said stop under another name.
+            self._has_followed_renames = True
         is_free = self.is_free(member, question) and self._has_room(user, member.id)
         return is_free and self.site.reachable(member, question, way)
 
     def _has_room(self, user: str, member_id: str) -> bool:
-        person, now = self.dispatcher.rules.people.get(user, Person()), self.site.client.clock.now()
+        now = self.site.client.clock.now()
+        entries = [self.dispatcher.rules.people.get(user, Person()), *self.entries.get(member_id, ())]
+        if not all(entry.available(now.date()) for entry in entries):
+            return False
         times = [ask.at for ask in self.log.asks_of(member_id)]
-        weekly_cap = self.settings.weekly_cap if person.weekly_cap is None else person.weekly_cap
+        own_weekly_caps = [entry.weekly_cap for entry in entries if entry.weekly_cap is not None]
         usage = (
-            (weekly_cap, sum(at >= now - _WEEK for at in times)),
-            (person.daily_cap, sum(at >= start_of_day(now) for at in times)),
-            (person.cap, self.asked_in_run[member_id]),
+            (own_weekly_caps or [self.settings.weekly_cap], sum(at >= now - _WEEK for at in times)),
+            ([entry.daily_cap for entry in entries], sum(at >= start_of_day(now) for at in times)),
+            ([entry.cap for entry in entries], self.asked_in_run[member_id]),
         )
-        return all(cap is None or used < cap for cap, used in usage)
+        return all(cap is None or used < cap for caps, used in usage for cap in caps)
 
     def _with_reasons(self, expert: Expert, member: Member, question: Conversation) -> Choice:
         similar = [self.history.key_of(past.id) for past in expert.reasons.similar] if expert.reasons else []

@@ -18,7 +18,9 @@ _UNITS = {
 _LENGTH_OF = {name + ending: length for length, names in _UNITS.items() for name in names for ending in ("", "s")}
 del _LENGTH_OF["ms"]
 _NUMBER_WORDS = ("one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
-_NUMBERS = {"a": 1, "an": 1} | {word: number for number, word in enumerate(_NUMBER_WORDS, 1)}
+_NUMBERS = {"a couple of": 2, "a few": 3, "a": 1, "an": 1} | {
+    word: number for number, word in enumerate(_NUMBER_WORDS, 1)
+}
 _PART = re.compile(rf"\s*(?:(\d{{1,6}}(?:\.\d+)?)\s*|({'|'.join(_NUMBERS)})\s+)([a-z]+)")
 _LONGEST = timedelta(days=100 * 365)
 

@@ -7,6 +7,7 @@ from cqa_runtime.bot.log import Log
 from cqa_runtime.posts.threads import Thread
 from cqa_runtime.store import folder
 from cqa_runtime.store.erasure import Forgotten
+from cqa_runtime.store.manifest import Manifest
 
 
 class Erased:
@@ -17,10 +18,12 @@ class Erased:
         self._forgotten = Forgotten()
 
     def catch_up(self) -> None:
-        if not folder.exists(self._model):
-            return
-        earlier, self._forgotten = self._forgotten, Forgotten(folder.read_manifest(self._model))
+        """The log keeps the hashes too. It no longer has their stop, so a new model would otherwise ask them again."""
+        in_log = Manifest(method="", erased=self._log.erasures())
+        in_model = folder.read_manifest(self._model) if folder.exists(self._model) else None
+        earlier, self._forgotten = self._forgotten, Forgotten(in_log, in_model)
         if self._forgotten.erasures() != earlier.erasures():
+            self._log.keep_erasures(self._forgotten.erasures())
             self._log.erase(self.has)
             self._history.rewrite(self.scrub)
 

@@ -60,6 +60,11 @@ class Follower:
             if key in self._crawler.unread():
                 raise
 
+    def reread_commands(self) -> None:
+        """The site shows an old stop or pause under its author's present name."""
+        for key in self._history.with_commands():
+            self.look_for_commands(key)
+
     def _follow_settings(self) -> None:
         """Threads that were kept under other settings are read again, if they are recent or a bot wrote in them."""
         bots = sorted({*self._bots, folded(self._settings.account)})
@@ -88,14 +93,16 @@ class Follower:
         asker = conversation.opening.author
         replies = (post for post in conversation.replies if post.id not in not_answers)
         answers = [post for post in replies if post.author is None or post.author != asker]
+        # The import comes first, as it settles the prefix by which erased people are recognised.
+        thread = None if conversation.is_message else self._imported(record, not_answers)
         self._log.learn(conversation, commands, answers, self._erased.has)
         if conversation.is_message:
             return
-        thread = self._imported(record, not_answers)
         is_ours = conversation.named or not self._site.scope.names
         has_text = thread is not None and bool(thread.title or thread.body)
         standing = Standing.IGNORED
-        if is_ours and has_text and not self._is_automatic(conversation.opening):
+        is_question = conversation.opening.id not in not_answers and not self._is_automatic(conversation.opening)
+        if is_ours and has_text and is_question:
             standing = Standing.WAITING if conversation.open and not answers else Standing.SETTLED
         self._history.put(key, thread, standing, _revisit_until(conversation, commands))
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from enum import IntEnum
+from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -92,20 +93,12 @@ class History:
             if old == without_question(old):
                 thread, standing = without_question(thread), Standing.IGNORED
             thread = _following(old, thread)
-        change = Change.NONE if thread == old else Change.DELETION if old and _deletes(old, thread) else Change.EDIT
+        row = key, thread.id, _text(thread), _change(old, thread), created and created.timestamp()
         self.database.execute(
             "INSERT INTO threads VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET id = excluded.id, "
             "thread = excluded.thread, change = max(change, excluded.change), created = excluded.created, "
             "standing = excluded.standing, revisit_until = excluded.revisit_until",
-            (
-                key,
-                thread.id,
-                _text(thread),
-                change,
-                created and created.timestamp(),
-                standing,
-                revisit_until,
-            ),
+            (*row, standing, revisit_until),
         )
 
     def waiting(self, since: datetime) -> list[Waiting]:
@@ -123,9 +116,18 @@ class History:
     def has_questions(self) -> bool:
         return bool(self.database.execute("SELECT 1 FROM threads WHERE standing > ?", (Standing.IGNORED,)).fetchone())
 
+    def has_answers(self) -> bool:
+        """Whether anyone has answered someone else's question."""
+        threads = (_decode(thread) for (thread,) in self.database.execute("SELECT thread FROM threads"))
+        return any(answer.user for thread in threads for answer in answers_by_others(thread))
+
     def to_revisit(self, now: datetime) -> list[str]:
         query = "SELECT key FROM threads WHERE revisit_until > ?"
         return [key for (key,) in self.database.execute(query, (now.timestamp(),))]
+
+    def with_commands(self) -> list[str]:
+        """The threads that hold a stop, a pause or a start."""
+        return [key for (key,) in self.database.execute("SELECT key FROM threads WHERE revisit_until = ?", (inf,))]
 
     def lately_answered_by(self, user: str, most: int) -> list[str]:
         query = "SELECT key FROM threads WHERE instr(thread, ?) ORDER BY created DESC LIMIT ?"
@@ -190,6 +192,11 @@ class History:
                 yield key, scrubbed
 
 
+def answers_by_others(thread: Thread) -> list[Answer]:
+    kept = (answer for answer in thread.answers if not answer.deleted)
+    return [answer for answer in kept if answer.user is None or answer.user != thread.asker]
+
+
 def without_question(thread: Thread) -> Thread:
     """What stays of an erased person's thread: other people's answers, under an empty title."""
     return Thread(id=thread.id, created=thread.created, title="", answers=thread.answers)
@@ -216,6 +223,12 @@ def _following_answer(old: Answer | None, new: Answer) -> Answer:
     if old.deleted and new.user is None:  # It may be an erased person's, whose account has since been deleted.
         return old
     return structs.replace(new, created=old.created or new.created, deleted=None if old.deleted is None else False)
+
+
+def _change(old: Thread | None, new: Thread) -> Change:
+    if new == old:
+        return Change.NONE
+    return Change.DELETION if old and _deletes(old, new) else Change.EDIT
 
 
 def _deletes(old: Thread, new: Thread) -> bool:

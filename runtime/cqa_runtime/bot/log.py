@@ -3,11 +3,14 @@
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+import msgspec
 
 from cqa_runtime.bot.commands import Command
 from cqa_runtime.bot.databases import open_database
 from cqa_runtime.sites.conversations import Conversation, Member, Note, Post
+from cqa_runtime.store.manifest import Erasure
 
 FILE = "log.sqlite"
 GROUP = Member("", "")
@@ -153,31 +156,42 @@ class Log:
             blanking = "UPDATE asks SET person = NULL, handle = NULL, place = NULL, answered = NULL WHERE person = ?"
             self._database.executemany(blanking, erased)
             self._database.executemany("DELETE FROM commands WHERE person = ?", erased)
+        kept = {name: {person for person in meant if not is_erased(person)} for name, meant in self.meanings().items()}
+        self._set_fact("meanings", {name: meant for name, meant in kept.items() if meant})
+
+    def erasures(self) -> list[Erasure]:
+        return msgspec.convert(self._fact("erasures") or [], list[Erasure])
+
+    def keep_erasures(self, erasures: list[Erasure]) -> None:
+        self._set_fact("erasures", erasures)
+
+    def meanings(self) -> dict[str, set[str]]:
+        """For the digest of each name in the people file, everyone whom it has meant."""
+        return msgspec.convert(self._fact("meanings") or {}, dict[str, set[str]])
+
+    def note_meanings(self, pairs: Iterable[tuple[str, str]]) -> None:
+        meanings = self.meanings()
+        for name, person in pairs:
+            meanings.setdefault(name, set()).add(person)
+        self._set_fact("meanings", meanings)
 
     def has_read_own_posts(self) -> bool:
-        return bool(self._database.execute("SELECT 1 FROM facts WHERE name = 'has_read_own_posts'").fetchone())
+        return bool(self._fact("has_read_own_posts"))
 
     def mark_own_posts_read(self) -> None:
+        self._set_fact("has_read_own_posts", 1)
+
+    def _fact(self, name: str) -> Any:
+        row = self._database.execute("SELECT CAST(value AS TEXT) FROM facts WHERE name = ?", (name,)).fetchone()
+        return msgspec.json.decode(row[0]) if row else None
+
+    def _set_fact(self, name: str, value: object) -> None:
         with self._database:
-            self._database.execute("REPLACE INTO facts VALUES ('has_read_own_posts', 1)")
+            self._database.execute("REPLACE INTO facts VALUES (?, ?)", (name, msgspec.json.encode(value).decode()))
 
     def _asks(self, condition: str, *values: str) -> list[Ask]:
         rows = self._database.execute(f"SELECT * FROM every_ask WHERE {condition} ORDER BY at", values)
-        return [
-            Ask(
-                question,
-                person,
-                handle,
-                number,
-                _time(at),
-                way,
-                state,
-                place,
-                bool(passed),
-                answered and _time(answered),
-            )
-            for question, person, handle, number, at, way, state, place, passed, answered in rows
-        ]
+        return list(map(_ask_in, rows))
 
     def _learn_ask(self, note: Note, at: datetime, where: Conversation, is_erased: Callable[[str], bool]) -> None:
         way = "message" if where.is_message else "reply"
@@ -205,7 +219,7 @@ class Log:
             until = command.until and command.until.timestamp()
             self._database.execute(
                 "INSERT INTO commands VALUES (?, ?, ?, ?, ?) "
-                "ON CONFLICT DO UPDATE SET verb = excluded.verb, until = excluded.until",
+                "ON CONFLICT DO UPDATE SET person = excluded.person, verb = excluded.verb, until = excluded.until",
                 (post.id, post.author, command.verb, post.created.timestamp(), until),
             )
 
@@ -217,6 +231,12 @@ class Log:
             "UPDATE asks SET answered = ? WHERE question = ? AND person = ? AND answered IS NULL",
             [(answer.created.timestamp(), question, answer.author) for answer in answers],
         )
+
+
+def _ask_in(row: tuple[Any, ...]) -> Ask:
+    question, person, handle, number, at, way, state, place, passed, answered = row
+    answered_at = answered and _time(answered)
+    return Ask(question, person, handle, number, _time(at), way, state, place, bool(passed), answered_at)
 
 
 def _time(timestamp: float) -> datetime:

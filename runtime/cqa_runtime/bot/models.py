@@ -10,9 +10,11 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from cqa_runtime.bot.history import Change, History
+from cqa_runtime.bot.people_file import PeopleFile
 from cqa_runtime.bot.settings import Settings
 from cqa_runtime.jobs.updating import update
 from cqa_runtime.live.dispatcher import Dispatcher
+from cqa_runtime.live.people import Person
 from cqa_runtime.routing.router import Router
 from cqa_runtime.sites.client import TOKEN_VARIABLE
 from cqa_runtime.store import folder
@@ -27,9 +29,14 @@ _AFTER_FAILED_TRAINING = timedelta(hours=6)
 
 
 class Models:
-    def __init__(self, settings: Settings, history: History) -> None:
-        self._settings, self._history, self._path = settings, history, settings.files.model
+    def __init__(self, settings: Settings, history: History, people_file: PeopleFile) -> None:
+        self._settings, self._history, self._people_file = settings, history, people_file
+        self._path = settings.files.model
         self._next_update = 0.0
+
+    def can_exist(self) -> bool:
+        """A first model needs an answer to learn from."""
+        return folder.exists(self._path) or self._history.has_answers()
 
     def maintain(self, now: datetime, is_needed: bool) -> None:
         """`is_needed` says that someone may be asked next."""
@@ -56,12 +63,13 @@ class Models:
                 self._history.set_fact("retrain_not_before", (now + _AFTER_FAILED_TRAINING).timestamp())
                 log.warning("The old model stays in use: %s", error)
 
-    def dispatcher(self, questions: int) -> Dispatcher:
+    def dispatcher(self, questions: int, people: dict[str, Person]) -> Dispatcher:
         """The bot counts caps in its own log, so it only ever previews with this."""
-        files = self._settings.files
-        return Dispatcher(Router(self._path, questions=questions), files.people, files.state / "unused-ledger.sqlite")
+        ledger = self._settings.files.state / "unused-ledger.sqlite"
+        return Dispatcher(Router(self._path, questions=questions), people, ledger)
 
     def _update(self, now: datetime) -> None:
+        self._people_file.note_who_is_meant(self._path)
         with self._scratch() as scratch:
             self._history.write(scratch / "changes.jsonl", changes_only=True)
             update([scratch / "changes.jsonl"], self._path, until=now + _CLOCK_SKEW)
@@ -79,6 +87,7 @@ class Models:
             _run("cqa-train", "cqa_train.cli.train", scratch / "threads.jsonl", f"--out={scratch / 'run'}", *options)
             _run("cqa-export", "cqa_export.cli", scratch / "run", f"--out={self._path}")
         self._history.mark_applied()
+        self._people_file.note_who_is_meant(self._path)
         self._mark_trained(now)
 
     def _mark_trained(self, now: datetime) -> None:

@@ -17,6 +17,7 @@ from cqa_runtime.bot.follower import Follower
 from cqa_runtime.bot.history import History
 from cqa_runtime.bot.log import Ask, Log, Trial
 from cqa_runtime.bot.models import Models
+from cqa_runtime.bot.people_file import PeopleFile
 from cqa_runtime.bot.schedule import is_in_holdout, next_step
 from cqa_runtime.bot.sending import Sender
 from cqa_runtime.bot.settings import OLDEST_QUESTION, Settings
@@ -72,9 +73,10 @@ class Bot:
             self.history, self.log = History(files.state), Log(files.state)
             self._erased = Erased(files.model, self.history, self.log)
             self._follower = Follower(self._site, place, self.history, self.log, self._erased)
-        self._models = Models(settings, self.history)
+        self._people_file = PeopleFile(files.people, self.log)
+        self._models = Models(settings, self.history, self._people_file)
         self._resting: dict[str, datetime] = {}
-        self._is_account_checked = False
+        self._is_account_checked = self._has_said_no_model = False
 
     def __enter__(self) -> Self:
         return self
@@ -113,9 +115,14 @@ class Bot:
         held = {key for key, created in waiting.items() if self._is_held_out(key, created, now)}
         self._resting = {key: until for key, until in self._resting.items() if until > now}
         due = [key for key, created in waiting.items() if key not in held and self._is_due(key, created, now)]
-        self._models.maintain(now, is_needed=bool(due))
-        poll = self._attend(due) if due else Poll()
-        self._models.retrain_if_due(now)
+        if self._models.can_exist():
+            self._models.maintain(now, is_needed=bool(due))
+            poll = self._attend(due) if due else Poll()
+            self._models.retrain_if_due(now)
+        else:
+            if not self._has_said_no_model:
+                console.warning("No question here has an answer yet. The bot can ask people once there is one.")
+            poll, self._has_said_no_model = Poll(with_nobody=len(due)), True
         return poll._replace(waiting=len(waiting), held_out=len(held))
 
     def _is_held_out(self, key: str, created: datetime, now: datetime) -> bool:
@@ -149,8 +156,9 @@ class Bot:
             self._check_account()
             if settings.ask.by == "message":
                 follower.read_sent_messages()
-        dispatcher = self._models.dispatcher(len(due))
-        chooser = Chooser(site, settings.ask, follower, self.history, self.log, dispatcher, self._live)
+        people = self._people_file.read()
+        dispatcher, entries = self._models.dispatcher(len(due), people), self._people_file.entries_by_member(people)
+        chooser = Chooser(site, settings.ask, follower, self.history, self.log, dispatcher, entries, self._live)
         sender = Sender(site, settings, self.log, self._live, self._show)
         asker = Asker(site, settings, follower, self.history, self.log, chooser, sender)
         left, with_nobody, failed = list(due), 0, 0

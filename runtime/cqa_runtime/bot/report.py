@@ -11,7 +11,7 @@ from msgspec import Struct
 from cqa_runtime.bot import log as log_file
 from cqa_runtime.bot.comparison import Comparison, compare
 from cqa_runtime.bot.erasure import Erased
-from cqa_runtime.bot.history import History
+from cqa_runtime.bot.history import History, answers_by_others
 from cqa_runtime.bot.log import GROUP, Ask, Log, Trial
 from cqa_runtime.bot.schedule import is_in_holdout
 from cqa_runtime.bot.settings import AskSettings, Settings
@@ -77,8 +77,7 @@ def _trials_before_the_log(
     began = (first_question and first_question.created) or asks[0].at - settings.wait
     for key, thread in history.questions_since(began):
         assert thread.id and thread.created
-        answers = (a for a in thread.answers if not a.deleted and (a.user is None or a.user != thread.asker))
-        answered = min((answer.created for answer in answers if answer.created), default=None)
+        answered = min((answer.created for answer in answers_by_others(thread) if answer.created), default=None)
         entered = thread.created + settings.wait
         if key not in known and entered < log_began and not (answered and answered <= entered):
             held = is_in_holdout(thread.id, settings.holdout) and key not in asked

@@ -14,7 +14,6 @@ from cqa_runtime.sites.choice import PLATFORMS
 from cqa_runtime.support.errors import CqaError
 
 OLDEST_QUESTION = timedelta(days=3)
-_USUAL_PEOPLE_FILE = "people.csv"
 _CASELESS_KEYS = (("site", "platform"), ("ask", "by"))
 
 Share = Annotated[float, Meta(ge=0, le=1)]
@@ -59,7 +58,7 @@ class MessageSettings(_Table):
 class FileSettings(_Table):
     model: Path = Path("model")
     state: Path = Path("bot-state")
-    people: Path | None = None
+    people: Path = Path("people.csv")
 
 
 class RunSettings(_Table):
@@ -87,9 +86,9 @@ def read_settings(path: Path) -> Settings:
     except ValueError as error:
         raise CqaError(f"{path}: {str(error).replace('`$.', '`')}") from None
     files, home = settings.files, path.parent
-    files.model, files.state = home / files.model, home / files.state
-    if files.people or (home / _USUAL_PEOPLE_FILE).exists():
-        files.people = home / (files.people or _USUAL_PEOPLE_FILE)
+    files.model, files.state, files.people = home / files.model, home / files.state, home / files.people
+    if "people" in tables.get("files", {}) and not files.people.exists():
+        raise CqaError(f"{path} names the people file {files.people}, which does not exist")
     return settings
 
 

@@ -71,6 +71,7 @@ class Site(ABC):
     note_on_replies: ClassVar[str] = ""  # What people should know when they send the bot a one-word reply.
     # How far back a feed is read again in each poll, where replies do not move a thread up.
     rescan: ClassVar[timedelta] = timedelta(0)
+    ids_change: ClassVar[bool] = False  # Whether a person's id changes with their handle.
     # Feeds of the private messages that the account has received and sent.
     inbox: ClassVar[str | None] = None
     outbox: ClassVar[str | None] = None

@@ -181,7 +181,7 @@ class Discourse(Site):
         # A dry run with no key may not be shown profiles at all.
         profile = self.client.get(f"/u/{member.handle}.json", {404} if self.client.token else ABSENT)
         if profile is None:
-            return not self.client.token
+            return not self.client.token or (question.public and not self._has_profiles())
         user, now = profile["user"], self.client.clock.now()
         status = user.get("status") or {}
         status_holds = not status.get("ends_at") or datetime.fromisoformat(status["ends_at"]) > now
@@ -305,6 +305,9 @@ class Discourse(Site):
             own=is_own,
             note=note_in(post.get("raw") or "") if is_own else None,
         )
+
+    def _has_profiles(self) -> bool:
+        return self.client.get(f"/u/{self.account}.json", {404}) is not None
 
     def _has_access(self, user: Record, number: int) -> bool:
         """They must be in a group of the category, and of each restricted one above it."""

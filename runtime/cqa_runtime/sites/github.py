@@ -36,6 +36,7 @@ class GitHub(Site):
     platform = "github"
     ways = ("reply", "assign")
     markup = Markdown()
+    ids_change = True
 
     def __init__(self, url: httpx.URL, client: Client, scope: Scope, account: str | None = None) -> None:
         named = _REPOSITORY.fullmatch(url.path.rstrip("/"))

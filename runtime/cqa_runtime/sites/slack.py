@@ -100,7 +100,7 @@ class Slack(Site):
                 key=f"{feed}/{message['ts']}",
                 stamp=fingerprint(*map(message.get, _LISTED_FIELDS)),
                 at=_time(message["ts"]),
-                wanted=_has_thread(message) or (self.scope.inbox and _may_be_question(message)),
+                wanted=_has_thread(message) or (self.scope.inbox and self._concerns_the_bot(message)),
                 preview=message,
             )
             for message in listing["messages"]
@@ -293,6 +293,10 @@ class Slack(Site):
         state = self._call("dnd.info", _NOT_OFFERED, user=member.id) or {}
         in_quiet_hours = state.get("next_dnd_start_ts", 0) <= now < state.get("next_dnd_end_ts", 0)
         return bool(state.get("snooze_enabled") or (state.get("dnd_enabled") and in_quiet_hours))
+
+    def _concerns_the_bot(self, message: Record) -> bool:
+        mentioned = _MENTION.findall(message.get("text") or "")
+        return _may_be_question(message) or (bool(mentioned) and self._me()["user_id"] in mentioned)
 
     def _is_named(self, channel: Record) -> bool:
         return self.scope.names_any(_spellings([channel]))
