@@ -55,6 +55,7 @@ def test_questions_may_name_people_in_any_spelling(router):
 
     assert guests() == guests(asker="a first-timer") == {"host:263", "host:809"}
     assert guests(asker="@tovrik") == guests(exclude=["263"]) == guests(candidates=["ELIX22"]) == {"host:809"}
+    assert guests(asker="an id of another export", asker_handle="tovrik") == {"host:809"}
     assert guests(asker="Sam Lee") == set()
     for field in ("exclude", "candidates"):
         with pytest.raises(CqaError, match="host:263, host:809"):

@@ -116,16 +116,18 @@ class Batcher:
     def batch(self, questions: Sequence[Thread]) -> Batch:
         """People may be named in any spelling. An ambiguous asker leaves out everyone it may be."""
         listing = [(row, q) for row, q in enumerate(questions) if q.exclude or q.candidates is not None]
-        written = [question.asker for question in questions if question.asker]
+        asking = [(row, q.asker) for row, q in enumerate(questions) if q.asker]
+        by_handle = [(row, q.asker_handle) for row, q in enumerate(questions) if q.asker_handle]
+        written = [name for _, name in (*asking, *by_handle)]
         written += [name for _, q in listing for name in (*(q.exclude or ()), *(q.candidates or ()))]
         meanings = self.names.meanings(written)
         askers = np.full(len(questions), ABSENT, np.int32)
         excluded = []
         if meanings:
             askers[:] = [meanings[q.asker].person if q.asker else ABSENT for q in questions]
-            excluded = [
-                row << 32 | user for row, q in enumerate(questions) if q.asker for user in meanings[q.asker].users
-            ]
+            # A handle counts only if the asker is unknown, since a known person's old handle may now be another's.
+            asking += [(row, handle) for row, handle in by_handle if askers[row] == ABSENT]
+            excluded = [row << 32 | user for row, name in asking for user in meanings[name].users]
         candidates = {}
         for row, question in listing:
             excluded += [row << 32 | user for user in self._users(question.exclude or (), meanings, question)]

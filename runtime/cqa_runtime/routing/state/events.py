@@ -128,9 +128,6 @@ class Events:
         return np.concatenate([terms, spread, by_theme])
 
     def _experience(self) -> np.ndarray:
-        """Stand-in days tell nothing of what came before a question, as scoring could not repeat them."""
-        if not self.dated:
-            return np.full(len(self.asked), keys.NO_KEY)
         mornings = np.floor(self.asked)
         first_answers = np.append(self.time[np.flatnonzero(np.diff(self.user, prepend=-1))], math.inf)
         answered = first_answers[self.asker_user[self.asker]] < mornings
