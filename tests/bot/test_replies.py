@@ -199,6 +199,14 @@ def test_the_people_file_outlasts_a_change_of_handle(world, rule):
     assert is_asked_next(world, "ryehawk")
 
 
+def test_the_people_file_may_have_a_handle_that_the_model_has_not_seen(world):
+    people = world.community.people
+    people["ryehawk"] = people.pop("ryeowl")
+    people["ryehawk"].handle = "ryehawk"
+    (world.home / "people.csv").write_text("user,opt_out\n@RyeHawk,yes\n")
+    assert not is_asked_next(world, "ryehawk")
+
+
 @pytest.mark.parametrize("platform", ["discourse"])
 def test_a_running_bot_reads_a_people_file_that_appears_and_stops_if_it_goes(world):
     with world.bot() as bot:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import islice
@@ -13,6 +13,7 @@ from msgspec import structs
 from cqa_runtime.bot.follower import Follower
 from cqa_runtime.bot.history import History
 from cqa_runtime.bot.log import Log
+from cqa_runtime.bot.people_file import Entries
 from cqa_runtime.bot.settings import AskSettings
 from cqa_runtime.live.dispatcher import Dispatcher
 from cqa_runtime.live.people import Person
@@ -58,7 +59,7 @@ class Chooser:
     history: History
     log: Log
     dispatcher: Dispatcher
-    entries: dict[str, list[Person]]  # Of the people file, by member id, including those under an earlier handle.
+    entries: Entries
     live: bool
 
     def __post_init__(self) -> None:
@@ -135,12 +136,12 @@ class Chooser:
         if self.site.ids_change and not self._has_followed_renames and not self.log.asks_of(member.id):
             self.follower.reread_commands()  # They may have said stop under another name.
             self._has_followed_renames = True
-        is_free = self.is_free(member, question) and self._has_room(user, member.id)
+        is_free = self.is_free(member, question) and self._has_room(user, member.id, self.site.present_names(member))
         return is_free and self.site.reachable(member, question, way)
 
-    def _has_room(self, user: str, member_id: str) -> bool:
+    def _has_room(self, user: str, member_id: str, names: Iterable[str] = ()) -> bool:
         now = self.site.client.clock.now()
-        entries = [self.dispatcher.rules.people.get(user, Person()), *self.entries.get(member_id, ())]
+        entries = [self.dispatcher.rules.people.get(user, Person()), *self.entries.of(member_id, names)]
         if not all(entry.available(now.date()) for entry in entries):
             return False
         times = [ask.at for ask in self.log.asks_of(member_id)]

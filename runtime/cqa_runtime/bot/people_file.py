@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,17 +30,29 @@ class PeopleFile:
         with suppress(CqaError, OSError):  # A bad file stops all asking, but must not keep deletions from the model.
             if written := self.read():
                 known = folder.load(model).history.people
-                names = [name for spelling, person in written.items() for name in (spelling, *person.other_spellings)]
+                names = [name for name, _ in _under_each_name(written)]
                 self._log.note_meanings((_digest(name), own_id(user)) for name in names for user in known.matches(name))
 
-    def entries_by_member(self, written: dict[str, Person]) -> dict[str, list[Person]]:
-        """By the site's own id, the entries under any name that has ever meant that person."""
-        meanings, entries = self._log.meanings(), defaultdict(list)
-        for spelling, person in written.items():
-            for name in (spelling, *person.other_spellings):
-                for member_id in meanings.get(_digest(name), ()):
-                    entries[member_id].append(person)
-        return dict(entries)
+
+class Entries:
+    """Finds the people file's entries under names that the model does not have: earlier handles and newer ones."""
+
+    def __init__(self, written: dict[str, Person], log: Log) -> None:
+        self._by_name: dict[str, list[Person]] = defaultdict(list)
+        self._by_member: dict[str, list[Person]] = defaultdict(list)
+        meanings = log.meanings()
+        for name, person in _under_each_name(written):
+            self._by_name[folded(name)].append(person)
+            for member_id in meanings.get(_digest(name), ()):
+                self._by_member[member_id].append(person)
+
+    def of(self, member_id: str, names: Iterable[str]) -> list[Person]:
+        named = (person for name in names for person in self._by_name.get(folded(name), ()))
+        return [*self._by_member.get(member_id, ()), *named]
+
+
+def _under_each_name(written: dict[str, Person]) -> list[tuple[str, Person]]:
+    return [(name, person) for spelling, person in written.items() for name in (spelling, *person.other_spellings)]
 
 
 def _digest(name: str) -> str:

@@ -17,7 +17,7 @@ from cqa_runtime.bot.follower import Follower
 from cqa_runtime.bot.history import History
 from cqa_runtime.bot.log import Ask, Log, Trial
 from cqa_runtime.bot.models import Models
-from cqa_runtime.bot.people_file import PeopleFile
+from cqa_runtime.bot.people_file import Entries, PeopleFile
 from cqa_runtime.bot.schedule import is_in_holdout, next_step
 from cqa_runtime.bot.sending import Sender
 from cqa_runtime.bot.settings import OLDEST_QUESTION, Settings
@@ -157,7 +157,7 @@ class Bot:
             if settings.ask.by == "message":
                 follower.read_sent_messages()
         people = self._people_file.read()
-        dispatcher, entries = self._models.dispatcher(len(due), people), self._people_file.entries_by_member(people)
+        dispatcher, entries = self._models.dispatcher(len(due), people), Entries(people, self.log)
         chooser = Chooser(site, settings.ask, follower, self.history, self.log, dispatcher, entries, self._live)
         sender = Sender(site, settings, self.log, self._live, self._show)
         asker = Asker(site, settings, follower, self.history, self.log, chooser, sender)

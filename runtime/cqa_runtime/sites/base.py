@@ -139,6 +139,10 @@ class Site(ABC):
     def member_named(self, name: str) -> Member | None:
         """Someone who has never posted, by the one word that the people file has for them."""
 
+    def present_names(self, member: Member) -> list[str]:
+        """What they are called now, where they can be reached without knowing that."""
+        return []
+
     @abstractmethod
     def reachable(self, member: Member, question: Conversation, way: str) -> bool:
         """Whether they can see the question, can be asked in this way, and show no sign of absence."""

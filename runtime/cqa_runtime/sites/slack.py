@@ -177,6 +177,11 @@ class Slack(Site):
         """Slack has no way to look up a handle, so it takes a member id."""
         return Member(name, self._user(name).get("name") or name) if _ID.fullmatch(name) else None
 
+    def present_names(self, member: Member) -> list[str]:
+        user = self._user(member.id)
+        profile = user.get("profile") or {}
+        return [name for name in (user.get("name"), profile.get("display_name"), profile.get("email")) if name]
+
     def reachable(self, member: Member, question: Conversation, way: str) -> bool:
         user = (self._call("users.info", {"user_not_found"}, user=member.id) or {"user": {"deleted": True}})["user"]
         now, profile = self.client.clock.now().timestamp(), user.get("profile") or {}
