@@ -85,8 +85,9 @@ def test_whoever_passed_a_question_by_is_less_likely(office, passer, other):
     elsewhere = Thread(id="old", title="What of an old one", created=END - timedelta(5))
     elsewhere.answers = [Answer(user=passer, created=END + 0.2 * HOUR)]
     router = Router(updated(office, {"old": elsewhere}, END + 6 * HOUR), "numpy")
-    people = users_of(router.route(Thread(title="What of server backup uptime", created=END, waited=6)))
-    assert people.index(other) < people.index(passer)
+    routing = router.route(Thread(title="What of server backup uptime", created=END, waited=6))
+    scores = {expert.user: expert.score for expert in routing.experts}
+    assert scores[other] > scores[passer]
 
 
 def test_wait_features_by_hand():

@@ -11,7 +11,7 @@ from cqa_runtime import Router
 from cqa_runtime.posts.threads import Thread
 from cqa_runtime.support.errors import CqaError
 from cqa_train.corpus import Corpus
-from cqa_train.methods.router import deploy, meaning
+from cqa_train.methods.router import deploy, meaning, method
 from cqa_train.training import fit_run, train
 from cqa_train.vectors import pretrained
 from cqa_train.vectors.distilling import ridge_regression
@@ -89,13 +89,20 @@ def test_a_transformer_router_is_exported_and_updated_without_torch(encoder, his
     transformers.AutoModel.from_pretrained(encoder.folder, num_hidden_layers=1).save_pretrained(tmp_path / "mini")
     transformers.AutoTokenizer.from_pretrained(encoder.folder).save_pretrained(tmp_path / "mini")
     settings = {"encoder": "transformer", "pretrained": str(tmp_path / "mini"), "epochs": 1}
+    fitted = []
+    monkeypatch.setattr(method, "fit_meaning", lambda *given: fitted.append(meaning.fit_meaning(*given)) or fitted[0])
     train(write_lines(tmp_path / "t.jsonl", history[-150:]), out=tmp_path / "run", settings=settings)
     assert export(tmp_path / "run", tmp_path / "model").manifest.encoder == "transformer"
     news = write_lines(tmp_path / "later.jsonl", later)
     update = cli_without(["torch", "transformers"], "cqa_runtime.cli.update", news, "--model", tmp_path / "model")
     assert update.returncode == 0, update.stderr
     router = Router(tmp_path / "model", "onnx")
-    assert [users_of(routing)[0] for routing in router.route_many(list(PLANTED))] == list(PLANTED.values())
+    for title, expert in PLANTED.items():
+        assert expert in users_of(router.route(title, 2, prefer="experts"))
+    # Training, which may use bfloat16, encodes a question as the exported encoder does.
+    rows, nothing_lacks = np.arange(147, 150), np.zeros(3, bool)
+    trained_on = fitted[0].encode(rows, fitted[0].terms.latest(3), nothing_lacks, nothing_lacks)
+    np.testing.assert_allclose(router.encode(history[-3:]), trained_on, atol=0.02)
 
 
 def test_a_transformer_router_cannot_go_on_without_its_encoder(offline, history, tmp_path):

@@ -49,6 +49,10 @@ class Morning:
             self._faded[half_life] = np.exp2(-halvings)
         return self._faded[half_life]
 
+    def drop_fadings(self) -> None:
+        """Free the memory of those that have been worked out so far."""
+        self._faded.clear()
+
     def total(self, per_event: np.ndarray) -> np.ndarray:
         """[person] the sum over their known events."""
         return np.add.reduceat(per_event, self.bounds[:-1], dtype=np.float32)

@@ -34,6 +34,7 @@ def refreshed(model: RouterModel) -> RouterModel:
     ids = [morning.events.users[row] for row in morning.people.tolist()]
     users, topic_lengths = user_matrix(first, features, topics, ids)
     del topics
+    morning.drop_fadings()
     # The busiest people share the first blocks of the count tables, which is where shortlists fall.
     by_slot = np.argsort(-users.bias, kind="stable")
     contacts = morning.contacts(np.arange(len(model.history.people)))

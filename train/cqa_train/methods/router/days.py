@@ -75,7 +75,9 @@ class Replay:
     def candidates(self, day: float) -> Candidates:
         morning = Morning(self.events, day)
         topics = self._topics.on(morning)
-        return Candidates(morning, topics, person_features(morning, topics, self.signals.person_features))
+        features = person_features(morning, topics, self.signals.person_features)
+        morning.drop_fadings()
+        return Candidates(morning, topics, features)
 
     def each_day(self, days: Sequence[Day], work: Callable[[Day, Candidates], T], title: str) -> Iterator[T]:
         return in_background(lambda day: work(day, self.candidates(day.number)), progress(days, title), usable_cpus())

@@ -18,6 +18,7 @@ from cqa_train.corpus import Corpus
 from cqa_train.methods.router.settings import Settings
 from cqa_train.vectors.distilling import unit_length
 
+_MOST_THREADS_COUNTED = 400_000
 _MOST_THREADS_DECOMPOSED = 100_000
 _POWER_ITERATIONS = 3
 _ROW_MULTIPLE = 16
@@ -27,7 +28,8 @@ class Terms:
     """The vocabulary, and the history in its terms. `general_words` join it even if the threads lack them."""
 
     def __init__(self, corpus: Corpus, settings: Settings, general_words: Sequence[str] = ()) -> None:
-        sets = (set(keys.question_terms(thread, settings.max_tokens)) for thread in corpus.threads)
+        latest = map(corpus.threads.__getitem__, range(len(corpus.threads))[-_MOST_THREADS_COUNTED:])
+        sets = (set(keys.question_terms(thread, settings.max_tokens)) for thread in latest)
         own = Vocabulary.count(sets, settings.min_count, settings.max_terms)
         borrowed = [word for word in general_words if word not in own.rows]
         self.vocabulary = Vocabulary(own.words + borrowed[: settings.max_terms - len(own)])
