@@ -6,6 +6,8 @@ from math import log, log1p
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from msgspec import structs
 
 from cqa_runtime import CqaError, Router
@@ -17,10 +19,12 @@ from cqa_runtime.routing.state.features import PERSON_FEATURES, person_features
 from cqa_runtime.routing.state.morning import Morning
 from cqa_runtime.routing.state.reading import Reading
 from cqa_runtime.routing.state.snapshot import morning_of, refreshed
+from cqa_runtime.routing.state.styles import styles_of
 from cqa_runtime.routing.state.topics import Topics
 from cqa_runtime.store import folder
 from cqa_runtime.store.history import History
 from cqa_runtime.store.tables import StoredThread
+from cqa_runtime.support.columns import Blobs
 from cqa_train.methods.router.days import Replay, replayable_events
 from support import users_of
 
@@ -96,10 +100,11 @@ def test_each_person_feature_by_hand(name, morning):
     assert person_features(morning, topics, [name])[0] == pytest.approx([BY_HAND[name]], rel=1e-5)
 
 
-def test_contacts_and_counts_by_hand(morning):
+@pytest.mark.parametrize("threads", [1, 2, 5])
+def test_contacts_and_counts_by_hand(threads, morning):
     fan = morning.events.history.people.rows_of(["fan"])
     assert morning.contacts(fan).toarray()[0] == pytest.approx([log1p(faded(120, 1, 0, 1)), 0], rel=1e-5)
-    counts = morning.counts(np.full(4, 0.1, np.float32), np.array([1, 0]), wanted=np.array([2, 3]))
+    counts = morning.counts(np.full(4, 0.1, np.float32), np.array([1, 0]), wanted=np.array([2, 3]), threads=threads)
     assert (counts.starts.tolist(), counts.users.tolist()) == ([0, 2, 3], [0, 1, 1])
     by_chance = 0.1 * 20
     assert counts.values[1] == pytest.approx([log1p(faded(life, 1, 1, 0) / by_chance) for life in (5, 40, 300)])
@@ -159,3 +164,13 @@ def test_pair_features_are_matched_to_their_weights_by_name(router_home):
     assert (lacking[:, 1:] == whole[:, 1:]).all() and not lacking[:, 0].any()
     with pytest.raises(CqaError, match="upgrade cqa"):
         Router(model.changed(signals=structs.replace(model.manifest.signals, pair_features=["newer", *names[1:]])))
+
+
+@given(st.lists(st.text("aZ ?$`\t？é\u200b\x7f", max_size=4) | st.text("aZ ?", min_size=20, max_size=90)))
+def test_a_historys_titles_have_the_styles_that_questions_would(titles):
+    assert styles_of(Blobs.of_texts(titles)).tolist() == list(map(keys.style_of, titles))
+
+
+def test_styles_by_hand():
+    titles = ["Short", " why `x`? ", "A" * 25, "a" * 74 + "?", "A" * 200, ""]
+    assert list(map(keys.style_of, titles)) == [0, 7, 8, 30, 24, keys.NO_KEY]

@@ -174,8 +174,10 @@ class Batcher:
         def experience() -> np.ndarray:
             return np.where([bool(question.asker) for question in questions], self._experience[askers], keys.NO_KEY)
 
-        titles = [question.title for question in questions]
-        return self._layout.context_of(keys.Circumstances(asked, lambda: titles, experience))
+        def styles() -> np.ndarray:
+            return np.array([keys.style_of(question.title) for question in questions], np.int32)
+
+        return self._layout.context_of(keys.Circumstances(asked, styles, experience))
 
     def _adjustments(self, excluded: list[int], askers: np.ndarray) -> Adjustments:
         """Exclusions come first, so that they win over a bonus."""

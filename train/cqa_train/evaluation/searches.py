@@ -96,7 +96,7 @@ class VectorSearch:
         self._vectors = vectors
 
     def among(self, searched: np.ndarray, past: int) -> Similarity:
-        encoded = np.flatnonzero(self._vectors.any(axis=1)[searched])
+        encoded = np.flatnonzero(np.count_nonzero(self._vectors, axis=1)[searched])
         documents = self._vectors[searched[encoded]].T
 
         def similarity(rows: np.ndarray) -> np.ndarray:

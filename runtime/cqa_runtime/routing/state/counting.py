@@ -6,7 +6,9 @@ import numpy as np
 
 from cqa_runtime.routing.state.keys import NO_KEY
 from cqa_runtime.store.tables import TERM_SHIFT
+from cqa_runtime.support.columns import starts_of
 from cqa_runtime.support.compiling import cached_njit
+from cqa_runtime.support.pipeline import in_background
 
 
 class Spans(NamedTuple):
@@ -33,37 +35,59 @@ class EventKeys(NamedTuple):
     most_keys: int  # Of any one answer.
 
 
-@cached_njit(nogil=True)
 def count_keys(
-    spans: Spans, source: EventKeys, fading: np.ndarray, columns: np.ndarray, width: int
+    spans: Spans, source: EventKeys, fading: np.ndarray, columns: np.ndarray, width: int, threads: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each of `width` columns, who has answered it and how much: starts, people and [entry, half-life] sums.
 
     `columns` gives each key's column, or -1 to skip it. `fading` is [event, half-life].
     """
-    starts, latest = np.zeros(width + 1, np.int64), np.empty(width, np.int32)
-    people, sums = np.empty(0, np.int32), np.empty((0, fading.shape[1]), np.float32)
-    found, shares = np.empty(source.most_keys, np.int64), np.empty(source.most_keys, np.float32)
-    # The first pass sizes each column, and the second fills it.
-    for filling in (False, True):
-        ends, latest[:] = starts[:-1].copy(), -1
-        for person in range(len(spans.firsts)):
-            for event in range(spans.firsts[person], spans.ends[person]):
-                for at in range(_keys_of(source, event, found, shares)):
-                    column = columns[found[at]]
-                    if column < 0:
-                        continue
-                    ends[column] += latest[column] != person
-                    latest[column] = person
-                    if filling:
-                        entry = ends[column] - 1
-                        people[entry] = person
-                        for life in range(fading.shape[1]):
-                            sums[entry, life] += shares[at] * fading[event, life]
-        if not filling:
-            starts[1:] = np.cumsum(ends)
-            people, sums = np.empty(starts[-1], np.int32), np.zeros((starts[-1], fading.shape[1]), np.float32)
+    # Each thread takes a run of people with an equal share of the answers, and has its own stretch of every column.
+    answers = starts_of(spans.ends - spans.firsts)
+    cuts = [*np.searchsorted(answers, np.arange(threads) * answers[-1] // threads).tolist(), len(spans.firsts)]
+
+    def visit(ends: np.ndarray, people: np.ndarray, sums: np.ndarray) -> None:
+        def visit_share(share: int) -> None:
+            _visit(spans, cuts[share], cuts[share + 1], source, fading, columns, ends[share], people, sums)
+
+        list(in_background(visit_share, range(threads), threads))
+
+    sizes = np.zeros((threads, width), np.int64)
+    visit(sizes, np.empty(0, np.int32), np.empty((0, fading.shape[1]), np.float32))
+    starts = starts_of(sizes.sum(axis=0))
+    people, sums = np.empty(starts[-1], np.int32), np.zeros((starts[-1], fading.shape[1]), np.float32)
+    visit(starts[:-1] + sizes.cumsum(axis=0) - sizes, people, sums)
     return starts, people, sums
+
+
+@cached_njit(nogil=True)
+def _visit(
+    spans: Spans,
+    first_person: int,
+    end_person: int,
+    source: EventKeys,
+    fading: np.ndarray,
+    columns: np.ndarray,
+    ends: np.ndarray,
+    people: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """Move each column's end on by one for each person who has answered it, and fill their entry if there is room."""
+    latest, is_filling = np.full(len(ends), -1, np.int32), len(people) > 0
+    found, shares = np.empty(source.most_keys, np.int64), np.empty(source.most_keys, np.float32)
+    for person in range(first_person, end_person):
+        for event in range(spans.firsts[person], spans.ends[person]):
+            for at in range(_keys_of(source, event, found, shares)):
+                column = columns[found[at]]
+                if column < 0:
+                    continue
+                ends[column] += latest[column] != person
+                latest[column] = person
+                if is_filling:
+                    entry = ends[column] - 1
+                    people[entry] = person
+                    for life in range(fading.shape[1]):
+                        sums[entry, life] += shares[at] * fading[event, life]
 
 
 @cached_njit(nogil=True, forceinline=True)

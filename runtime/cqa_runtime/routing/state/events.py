@@ -1,7 +1,6 @@
 """A history as the router reads it: one event per answer to someone else's question."""
 
 import math
-from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -11,13 +10,13 @@ from cqa_runtime.posts.dates import DAY
 from cqa_runtime.posts.timeline import VOTES_SETTLE
 from cqa_runtime.routing.state import keys
 from cqa_runtime.routing.state.reading import Reading, is_only_in_body
+from cqa_runtime.routing.state.styles import styles_of
 from cqa_runtime.store.history import History
 from cqa_runtime.store.model import SMALLEST_NORM
 from cqa_runtime.store.tables import NO_TIME, TERM_BYTES, TERM_SHIFT
-from cqa_runtime.support.columns import ABSENT, Blobs, runs, stable_order, starts_of
+from cqa_runtime.support.columns import ABSENT, runs, stable_order, starts_of
 
 _MICROSECONDS_PER_DAY = keys.SECONDS_PER_DAY * 1e6
-_TITLES_AT_ONCE = 50_000
 
 
 class Events:
@@ -72,7 +71,7 @@ class Events:
         self.term_starts = history.threads.terms.starts // TERM_BYTES
         self.flagged_terms = history.threads.terms.data.view("<i4")
         self.near_themes = reading.near_themes(history, np.flatnonzero(np.bincount(thread)))
-        questions = keys.Circumstances(stated, lambda: _each_text(history.threads.titles), self._experience)
+        questions = keys.Circumstances(stated, lambda: styles_of(history.threads.titles), self._experience)
         self.context = layout.context_of(questions)  # [thread, context channel]
         self.answer_context = self._answer_context(posted[order])  # [event, context channel]
 
@@ -136,7 +135,7 @@ class Events:
 
     def _answer_context(self, posted: np.ndarray) -> np.ndarray:
         context = self.context[self.thread].astype(np.int16)
-        answers = keys.Circumstances(posted, list, lambda: np.zeros(0))
+        answers = keys.Circumstances(posted)
         for column, channel in enumerate(self.layout.context.values()):
             if channel.by_answer_time:
                 found = channel.keys_of(answers)
@@ -166,11 +165,6 @@ def encode_terms(terms: sparse.csr_array, embedding: np.ndarray) -> np.ndarray:
     encodings: np.ndarray = terms @ embedding
     encodings /= np.sqrt(np.einsum("ij,ij->i", encodings, encodings)).clip(SMALLEST_NORM)[:, None]
     return encodings
-
-
-def _each_text(column: Blobs) -> Iterator[str]:
-    for first in range(0, len(column), _TITLES_AT_ONCE):
-        yield from column.texts(np.arange(first, min(first + _TITLES_AT_ONCE, len(column))))
 
 
 def _numbered_by_id(history: History, answerers: np.ndarray) -> tuple[list[str], np.ndarray]:

@@ -46,8 +46,8 @@ class Circumstances(NamedTuple):
     """What is known of some questions besides their terms. The last two are worked out only if a channel asks."""
 
     days: np.ndarray  # When each was asked, in days since 1970, or NaN.
-    titles: Callable[[], Iterable[str | None]]
-    experience: Callable[[], np.ndarray]  # The class of each one's asker, or NO_KEY.
+    styles: Callable[[], np.ndarray] = lambda: np.zeros(0)  # Of their titles.
+    experience: Callable[[], np.ndarray] = lambda: np.zeros(0)  # The class of each one's asker, or NO_KEY.
 
 
 class ContextChannel(NamedTuple):
@@ -104,9 +104,13 @@ def style_of(title: str | None) -> int:
         title = _INVISIBLE.sub("", title)
     if not (title := title and " ".join(title.split())):
         return NO_KEY
-    length = min(len(title) // 25, 3)
-    is_question, is_casual, has_code = title[-1] in "?？", title[0].islower(), "$" in title or "`" in title
-    return length * 8 + is_question * 4 + is_casual * 2 + has_code
+    return int(style_key(len(title), title[-1] in "?？", title[0].islower(), "$" in title or "`" in title))
+
+
+def style_key(length: Any, is_question: Any, is_casual: Any, has_code: Any) -> Any:
+    """For one title, or for arrays of them."""
+    length_class = 1 * (length >= 25) + (length >= 50) + (length >= 75)
+    return length_class * 8 + is_question * 4 + is_casual * 2 + has_code
 
 
 def experience_of(asked: Any, answered: Any) -> Any:
@@ -122,7 +126,7 @@ CONTEXT_CHANNELS = {
         24, lambda asked: hours_of(asked.days), {-3: 0.1, -2: 0.2, -1: 0.3, 0: 0.3, 1: 0.1}, by_answer_time=True
     ),
     "weekday": ContextChannel(7, lambda asked: weekdays_of(asked.days)),
-    "style": ContextChannel(32, lambda asked: np.fromiter(map(style_of, asked.titles()), np.int32)),
+    "style": ContextChannel(32, lambda asked: asked.styles()),
     "experience": ContextChannel(10, lambda asked: asked.experience()),
 }
 
@@ -166,7 +170,7 @@ class KeyLayout:
 
     def after_waiting(self, context: np.ndarray, now: np.ndarray) -> np.ndarray:
         """The context of questions that are routed later than they were asked, at the moments `now`."""
-        context, moments = context.copy(), Circumstances(now, list, lambda: np.zeros(0))
+        context, moments = context.copy(), Circumstances(now)
         for column, channel in enumerate(self.context.values()):
             if channel.by_answer_time:
                 found = channel.keys_of(moments)

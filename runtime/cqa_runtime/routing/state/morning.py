@@ -67,7 +67,9 @@ class Morning:
         events = self.bounds[1:, None] - 1 - np.arange(count)
         return np.where(events >= self.bounds[:-1, None], self.age[events.clip(0)], np.float32(np.inf))
 
-    def counts(self, shares: np.ndarray, people: np.ndarray, wanted: np.ndarray | None = None) -> Counts:
+    def counts(
+        self, shares: np.ndarray, people: np.ndarray, wanted: np.ndarray | None = None, threads: int = 1
+    ) -> Counts:
         """Counts of `people` (places in `self.people`, numbered as given) for all keys, or for those wanted.
 
         `shares` holds, for every key but the askers', the share of all answers that had it.
@@ -77,7 +79,7 @@ class Morning:
         columns[wanted] = np.arange(len(wanted))
         fading = np.stack([self.faded(life) for life in COUNT_HALF_LIVES], axis=1)
         spans = Spans(self.bounds[people], self.bounds[people + 1])
-        starts, users, values = count_keys(spans, self._event_keys(), fading, columns, len(wanted))
+        starts, users, values = count_keys(spans, self._event_keys(), fading, columns, len(wanted), threads)
         # One answer to an asker is as much as chance would give.
         chance = np.append(shares * np.float32(PRIOR_ANSWERS), np.float32(1))[wanted.clip(max=len(shares))]
         values /= np.repeat(chance, np.diff(starts))[:, None]

@@ -13,6 +13,7 @@ from cqa_runtime.routing.state.reading import Reading
 from cqa_runtime.routing.state.record import record_of
 from cqa_runtime.routing.state.topics import Topics
 from cqa_runtime.store.model import CountTable, RouterModel, RouterState, UserMatrix, WaitState, Weights
+from cqa_runtime.support.cpus import usable_cpus
 
 LATEST_ANSWERS = 4  # Of each person, whose ages the state keeps.
 _SLOTS_PER_BLOCK = 64
@@ -42,7 +43,7 @@ def refreshed(model: RouterModel) -> RouterModel:
     if model.waited:
         waiting = WaitState(hidden=_hidden(standard, model.waited), answer_ages=morning.latest_answers(LATEST_ANSWERS))
     state = RouterState(
-        counts=pack_counts(morning.counts(model.keys.shares, by_slot)),
+        counts=pack_counts(morning.counts(model.keys.shares, by_slot, threads=usable_cpus())),
         slots=np.argsort(by_slot).astype(np.int32),
         volumes=morning.volumes(),
         hidden=_hidden(standard, model.second),
