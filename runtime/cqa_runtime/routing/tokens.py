@@ -38,9 +38,11 @@ class QuestionTokens:
         return self._vocabulary.matrix(map(tokenise, texts, repeat(self._limit)))
 
     def tags(self, questions: Sequence[Thread]) -> np.ndarray:
-        tags = [question.tags[:MOST_TAGS] if question.tags else () for question in questions]
+        tags = [question.tags or () for question in questions]
         if not any(tags):
             return np.zeros((len(questions), 0), np.int32)
+        if max(map(len, tags)) > MOST_TAGS:
+            tags = [own[:MOST_TAGS] for own in tags]
         ids = np.fromiter(map(self._tag_id, chain.from_iterable(tags)), np.int32)
         return padded_rows(ids, np.fromiter(map(len, tags), np.int64, len(tags)))
 

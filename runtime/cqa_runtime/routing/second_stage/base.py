@@ -19,7 +19,7 @@ from cqa_runtime.support.errors import CqaError
 # person has answered, and the strongest evidence of any one.
 STATISTICS = ("count_5d", "count_40d", "count_300d", "share", "strongest")
 PER_CHANNEL = len(STATISTICS)
-LONGEST, SHARE, STRONGEST = map(STATISTICS.index, ("count_300d", "share", "strongest"))
+SHORTEST, MEDIUM, LONGEST, SHARE, STRONGEST = range(PER_CHANNEL)
 # After the channels: how much the question's words weigh, whether it has tags, and the first stage's score.
 OF_QUESTION = ("wording", "tagged", "first_stage")
 AFTER_CHANNELS = len(OF_QUESTION)

@@ -23,8 +23,10 @@ from cqa_runtime.routing.second_stage.base import (
     FIRST_STAGE,
     GAP,
     LONGEST,
+    MEDIUM,
     PER_CHANNEL,
     SHARE,
+    SHORTEST,
     STRONGEST,
     TAGGED,
     WORDING,
@@ -76,6 +78,19 @@ def pair_features(tables: Tables, keys: Keys, users: np.ndarray, scores: np.ndar
 @inlined
 def _feature_count(tables: Tables) -> int:
     return tables.channel_count * PER_CHANNEL + AFTER_CHANNELS
+
+
+@inlined
+def _add_evidence(line: np.ndarray, column: np.uint64, weight: float, values: np.ndarray, row: np.uint64) -> None:
+    """All is read before anything is written, or the compiler would have to read again after each write."""
+    short_at, medium_at, long_at = column + np.uint64(SHORTEST), column + np.uint64(MEDIUM), column + np.uint64(LONGEST)
+    share_at, strongest_at = column + np.uint64(SHARE), column + np.uint64(STRONGEST)
+    short = line[short_at] + weight * values[row, SHORTEST]
+    medium = line[medium_at] + weight * values[row, MEDIUM]
+    long = line[long_at] + weight * values[row, LONGEST]
+    share, strongest = line[share_at] + weight, max(line[strongest_at], values[row, LONGEST])
+    line[short_at], line[medium_at], line[long_at] = short, medium, long
+    line[share_at], line[strongest_at] = share, strongest
 
 
 @inlined
@@ -131,29 +146,28 @@ def _describe(
             continue
         mass[channel] += weight
         column = np.uint64(channel * PER_CHANNEL)
-        at, end = starts[rows[question, position]], starts[rows[question, position] + 1]
+        # Unsigned places spare Numba its test for a negative index.
+        key, one = rows[question, position], np.uint64(1)
+        at, end = np.uint64(starts[key]), np.uint64(starts[key + 1])
         for wanted in touched[:count]:
             if at == end:
                 break
             if blocks[at] > wanted:
                 continue
             # Block numbers are distinct and ascend, which bounds how far ahead the wanted one can be.
-            last = min(at + wanted - blocks[at], end - 1)
+            last = min(at + np.uint64(wanted - blocks[at]), end - one)
             if blocks[last] <= wanted:
                 at = last
             while blocks[at] < wanted and at < last:
-                middle = (at + last) // 2
-                at, last = (middle + 1, last) if blocks[middle] < wanted else (at, middle)
-            hits = masks[at] & listed[wanted] if blocks[at] == wanted else 0
+                middle = (at + last) >> one
+                at, last = (middle + one, last) if blocks[middle] < wanted else (at, middle)
+            people = masks[at]
+            hits = people & listed[np.uint64(wanted)] if blocks[at] == wanted else 0
             while hits:
-                row = np.uint64(firsts[at] + count_bits(masks[at] & ((hits & -hits) - 1)))
+                row = np.uint64(firsts[at] + count_bits(people & ((hits & -hits) - 1)))
                 line = features[np.uint64(places[np.uint64(wanted * 64 + lowest_bit(hits))])]
                 hits &= hits - 1
-                for life in range(LONGEST + 1):
-                    line[column + np.uint64(life)] += weight * values[row, life]
-                line[column + np.uint64(SHARE)] += weight
-                strongest = column + np.uint64(STRONGEST)
-                line[strongest] = max(line[strongest], values[row, LONGEST])
+                _add_evidence(line, column, weight, values, row)
 
     for channel in range(channel_count):
         if mass[channel] > 0:

@@ -104,7 +104,8 @@ def style_of(title: str | None) -> int:
         title = _INVISIBLE.sub("", title)
     if not (title := title and " ".join(title.split())):
         return NO_KEY
-    return int(style_key(len(title), title[-1] in "?？", title[0].islower(), "$" in title or "`" in title))
+    style: int = style_key(len(title), title[-1] in "?？", title[0].islower(), "$" in title or "`" in title)
+    return style
 
 
 def style_key(length: Any, is_question: Any, is_casual: Any, has_code: Any) -> Any:
