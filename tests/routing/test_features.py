@@ -13,7 +13,7 @@ from msgspec import structs
 from cqa_runtime import CqaError, Router
 from cqa_runtime.posts.threads import Answer, Thread
 from cqa_runtime.routing.second_stage import base
-from cqa_runtime.routing.state import features, keys
+from cqa_runtime.routing.state import counting, features, keys
 from cqa_runtime.routing.state.events import Events
 from cqa_runtime.routing.state.features import PERSON_FEATURES, person_features
 from cqa_runtime.routing.state.morning import Morning
@@ -101,7 +101,8 @@ def test_each_person_feature_by_hand(name, morning):
 
 
 @pytest.mark.parametrize("threads", [1, 2, 5])
-def test_contacts_and_counts_by_hand(threads, morning):
+def test_contacts_and_counts_by_hand(threads, morning, monkeypatch):
+    monkeypatch.setattr(counting, "_ANSWERS_PER_JOB", 4 // threads or 1)
     fan = morning.events.history.people.rows_of(["fan"])
     assert morning.contacts(fan).toarray()[0] == pytest.approx([log1p(faded(120, 1, 0, 1)), 0], rel=1e-5)
     counts = morning.counts(np.full(4, 0.1, np.float32), np.array([1, 0]), wanted=np.array([2, 3]), threads=threads)

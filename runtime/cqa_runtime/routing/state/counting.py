@@ -10,6 +10,10 @@ from cqa_runtime.support.columns import starts_of
 from cqa_runtime.support.compiling import cached_njit
 from cqa_runtime.support.pipeline import in_background
 
+_HALF_LIVES = 3
+_SHORTEST, _MEDIUM, _LONGEST = range(_HALF_LIVES)
+_ANSWERS_PER_JOB = 100_000
+
 
 class Spans(NamedTuple):
     """Person i's answers are the events from `firsts[i]` up to `ends[i]`."""
@@ -32,7 +36,21 @@ class EventKeys(NamedTuple):
     first_theme_key: int
     asker: np.ndarray  # [thread]
     first_asker_key: int
-    most_keys: int  # Of any one answer.
+
+
+class _Entries(NamedTuple):
+    """One for each column that a person has answered, person by person."""
+
+    ends: np.ndarray  # [person]
+    columns: np.ndarray
+    sums: np.ndarray  # [entry, half-life]
+
+
+class _Tally(NamedTuple):
+    """One person's sums so far."""
+
+    sums: np.ndarray  # [key, half-life]
+    keys: np.ndarray  # Those that have any, in the order met.
 
 
 def count_keys(
@@ -40,78 +58,123 @@ def count_keys(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """For each of `width` columns, who has answered it and how much: starts, people and [entry, half-life] sums.
 
-    `columns` gives each key's column, or -1 to skip it. `fading` is [event, half-life].
+    `columns` gives each key's column, or -1 to skip it. `fading` is [event, half-life], and never zero.
     """
-    # Each thread takes a run of people with an equal share of the answers, and has its own stretch of every column.
     answers = starts_of(spans.ends - spans.firsts)
-    cuts = [*np.searchsorted(answers, np.arange(threads) * answers[-1] // threads).tolist(), len(spans.firsts)]
+    cuts = np.unique(np.searchsorted(answers, np.arange(0, answers[-1], _ANSWERS_PER_JOB))).tolist()
 
-    def visit(ends: np.ndarray, people: np.ndarray, sums: np.ndarray) -> None:
-        def visit_share(share: int) -> None:
-            _visit(spans, cuts[share], cuts[share + 1], source, fading, columns, ends[share], people, sums)
+    def count(some: slice) -> _Entries:
+        return _Entries(*_count_by_person(Spans(spans.firsts[some], spans.ends[some]), source, fading, columns, width))
 
-        list(in_background(visit_share, range(threads), threads))
-
-    sizes = np.zeros((threads, width), np.int64)
-    visit(sizes, np.empty(0, np.int32), np.empty((0, fading.shape[1]), np.float32))
-    starts = starts_of(sizes.sum(axis=0))
-    people, sums = np.empty(starts[-1], np.int32), np.zeros((starts[-1], fading.shape[1]), np.float32)
-    visit(starts[:-1] + sizes.cumsum(axis=0) - sizes, people, sums)
+    jobs = map(slice, cuts, [*cuts[1:], None])
+    parts = list(in_background(count, jobs, threads) if threads > 1 else map(count, jobs))
+    starts = starts_of(sum((np.bincount(part.columns, minlength=width) for part in parts), np.zeros(width, np.int64)))
+    people, sums = np.empty(starts[-1], np.int32), np.empty((starts[-1], _HALF_LIVES), np.float32)
+    ends = starts[:-1].copy()
+    for first_person in cuts:
+        _sort_by_column(parts.pop(0), first_person, ends, people, sums)
     return starts, people, sums
 
 
 @cached_njit(nogil=True)
-def _visit(
-    spans: Spans,
-    first_person: int,
-    end_person: int,
-    source: EventKeys,
-    fading: np.ndarray,
-    columns: np.ndarray,
-    ends: np.ndarray,
-    people: np.ndarray,
-    sums: np.ndarray,
+def _sort_by_column(
+    entries: _Entries, first_person: int, ends: np.ndarray, people: np.ndarray, sums: np.ndarray
 ) -> None:
-    """Move each column's end on by one for each person who has answered it, and fill their entry if there is room."""
-    latest, is_filling = np.full(len(ends), -1, np.int32), len(people) > 0
-    found, shares = np.empty(source.most_keys, np.int64), np.empty(source.most_keys, np.float32)
-    for person in range(first_person, end_person):
+    """Append each entry to its column, whose end moves on."""
+    person = 0
+    for entry, column in enumerate(entries.columns):
+        while entries.ends[person] <= entry:
+            person += 1
+        place = ends[column]
+        people[place], ends[column] = first_person + person, place + 1
+        for life in range(_HALF_LIVES):
+            sums[place, life] = entries.sums[entry, life]
+
+
+@cached_njit(nogil=True)
+def _count_by_person(
+    spans: Spans, source: EventKeys, fading: np.ndarray, columns: np.ndarray, width: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    tally = _Tally(np.zeros((len(columns), _HALF_LIVES), np.float32), np.empty(len(columns) + 1, np.uint32))
+    # Context keys are summed as they are, and spread to their neighbours once for each person.
+    unspread = np.zeros((len(source.spread_keys), _HALF_LIVES), np.float32)
+    ends, used = np.empty(len(spans.firsts), np.int64), 0
+    found, sums = np.empty(0, np.int32), np.empty((0, _HALF_LIVES), np.float32)
+    for person in range(len(ends)):
+        count = 0
         for event in range(spans.firsts[person], spans.ends[person]):
-            for at in range(_keys_of(source, event, found, shares)):
-                column = columns[found[at]]
-                if column < 0:
-                    continue
-                ends[column] += latest[column] != person
-                latest[column] = person
-                if is_filling:
-                    entry = ends[column] - 1
-                    people[entry] = person
-                    for life in range(fading.shape[1]):
-                        sums[entry, life] += shares[at] * fading[event, life]
+            count = _add_answer(source, event, fading, tally, count, unspread)
+        count = _add_spread(source, unspread, tally, count)
+        if used + count > len(found):
+            found, sums = _with_room(found, sums, used, 2 * (used + count) + width)
+        for key in tally.keys[:count]:
+            found[used] = columns[key]
+            for life in range(_HALF_LIVES):
+                sums[used, life], tally.sums[key, life] = tally.sums[key, life], 0
+            used += columns[key] >= 0
+        ends[person] = used
+    found, sums = _with_room(found, sums, used, used)
+    return ends, found, sums
+
+
+@cached_njit(nogil=True)
+def _with_room(columns: np.ndarray, sums: np.ndarray, used: int, room: int) -> tuple[np.ndarray, np.ndarray]:
+    new_columns, new_sums = np.empty(room, np.int32), np.empty((room, _HALF_LIVES), np.float32)
+    for entry in range(used):
+        new_columns[entry] = columns[entry]
+        for life in range(_HALF_LIVES):
+            new_sums[entry, life] = sums[entry, life]
+    return new_columns, new_sums
 
 
 @cached_njit(nogil=True, forceinline=True)
-def _keys_of(source: EventKeys, event: int, found: np.ndarray, shares: np.ndarray) -> int:
-    """Write the answer's keys, and how much it counts towards each. Returns how many there are."""
-    thread, count = source.thread[event], 0
+def _add_answer(
+    source: EventKeys, event: int, fading: np.ndarray, tally: _Tally, count: int, unspread: np.ndarray
+) -> int:
+    """Returns the tally's new count of keys."""
+    thread, whole = source.thread[event], np.float32(1)
+    weights = _row(fading, event)
     for place in range(source.term_starts[thread], source.term_starts[thread + 1]):
-        found[count], shares[count] = source.flagged_terms[place] >> TERM_SHIFT, 1
-        count += 1
+        count = _add(tally, count, source.flagged_terms[np.uint64(place)] >> TERM_SHIFT, whole, weights)
     for channel in range(source.context.shape[1]):
         key = source.context[event, channel]
-        if key == NO_KEY:
-            continue
-        for neighbour in range(source.spread_keys.shape[1]):
-            if source.spread_keys[key, neighbour] == NO_KEY:
-                break
-            found[count], shares[count] = source.spread_keys[key, neighbour], source.spread_weights[key, neighbour]
-            count += 1
+        if key != NO_KEY:
+            for life in range(_HALF_LIVES):
+                unspread[key, life] += weights[life]
     for place in range(source.themes.shape[1]):
         if source.theme_weights[thread, place] > 0:
-            found[count] = source.first_theme_key + source.themes[thread, place]
-            shares[count] = source.theme_weights[thread, place]
-            count += 1
+            key = source.first_theme_key + source.themes[thread, place]
+            count = _add(tally, count, key, source.theme_weights[thread, place], weights)
     if source.asker[thread] >= 0:
-        found[count], shares[count] = source.first_asker_key + source.asker[thread], 1
-        count += 1
+        count = _add(tally, count, source.first_asker_key + source.asker[thread], whole, weights)
     return count
+
+
+@cached_njit(nogil=True, forceinline=True)
+def _add_spread(source: EventKeys, unspread: np.ndarray, tally: _Tally, count: int) -> int:
+    for key in range(len(unspread)):
+        if unspread[key, _LONGEST] > 0:
+            weights = _row(unspread, key)
+            for neighbour in range(source.spread_keys.shape[1]):
+                if source.spread_keys[key, neighbour] != NO_KEY:
+                    share = source.spread_weights[key, neighbour]
+                    count = _add(tally, count, source.spread_keys[key, neighbour], share, weights)
+            unspread[key] = 0
+    return count
+
+
+@cached_njit(nogil=True, forceinline=True)
+def _add(tally: _Tally, count: int, key: int, share: float, weights: tuple[float, float, float]) -> int:
+    """With no branch, since whether a key is new cannot be predicted. Unsigned places need no test of sign."""
+    row = np.uint64(key)
+    tally.keys[np.uint64(count)] = key
+    count += tally.sums[row, _LONGEST] == 0
+    for life in range(_HALF_LIVES):
+        tally.sums[row, life] += share * weights[life]
+    return count
+
+
+@cached_njit(nogil=True, forceinline=True)
+def _row(by_half_life: np.ndarray, row: int) -> tuple[float, float, float]:
+    """As a tuple, which stays in registers."""
+    return by_half_life[row, _SHORTEST], by_half_life[row, _MEDIUM], by_half_life[row, _LONGEST]

@@ -111,7 +111,6 @@ class Morning:
         neighbours = int(np.count_nonzero(spreads, axis=1).max(initial=0))
         heaviest = np.argsort(-spreads, axis=1, kind="stable")[:, :neighbours]
         weights = np.take_along_axis(spreads, heaviest, axis=1)
-        most_terms = int(np.diff(events.term_starts).max(initial=0))
         return EventKeys(
             thread=self.thread,
             term_starts=events.term_starts,
@@ -124,5 +123,4 @@ class Morning:
             first_theme_key=events.first_theme_key,
             asker=events.asker,
             first_asker_key=events.first_asker_key,
-            most_keys=most_terms + len(events.layout.context) * neighbours + events.near_themes.themes.shape[1] + 1,
         )
