@@ -38,7 +38,7 @@ class QuestionTokens:
         return self._vocabulary.matrix(map(tokenise, texts, repeat(self._limit)))
 
     def tags(self, questions: Sequence[Thread]) -> np.ndarray:
-        tags = [question.tags or () for question in questions]
+        tags: list[Sequence[str]] = [question.tags or () for question in questions]
         if not any(tags):
             return np.zeros((len(questions), 0), np.int32)
         if max(map(len, tags)) > MOST_TAGS:

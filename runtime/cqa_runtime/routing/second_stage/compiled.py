@@ -129,11 +129,11 @@ def _describe(
     for place in range(len(users)):
         slot = slots[users[place]]
         if not listed[slot >> 6]:
-            at = count
-            while at and touched[at - 1] > slot >> 6:
-                touched[at] = touched[at - 1]
-                at -= 1
-            touched[at] = slot >> 6
+            gap = count
+            while gap and touched[gap - 1] > slot >> 6:
+                touched[gap] = touched[gap - 1]
+                gap -= 1
+            touched[gap] = slot >> 6
             count += 1
         listed[slot >> 6] |= 1 << (slot & 63)
         places[slot] = place
