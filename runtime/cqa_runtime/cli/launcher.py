@@ -50,7 +50,7 @@ def main() -> None:
         sys.argv = [f"cqa {first}", *rest]
         launch(first)
     elif first in ("--help", "-h", "help"):
-        print(_overview())
+        sys.stdout.write(f"{_overview()}\n")  # In one piece, in case the reader stops early.
     elif first == "--version":
         print(version_line())
     else:
