@@ -174,10 +174,7 @@ class Batcher:
         def experience() -> np.ndarray:
             return np.where([bool(question.asker) for question in questions], self._experience[askers], keys.NO_KEY)
 
-        def styles() -> np.ndarray:
-            return np.array([keys.style_of(question.title) for question in questions], np.int32)
-
-        return self._layout.context_of(keys.Circumstances(asked, styles, experience))
+        return self._layout.context_of(keys.Circumstances(asked, lambda: self._tokens.styles(questions), experience))
 
     def _adjustments(self, excluded: list[int], askers: np.ndarray) -> Adjustments:
         """Exclusions come first, so that they win over a bonus."""

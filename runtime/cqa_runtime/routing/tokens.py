@@ -1,4 +1,4 @@
-"""The token ids of a batch of questions."""
+"""What the text of a batch of questions gives: token ids, and the styles of their titles."""
 
 from collections.abc import Sequence
 from functools import lru_cache, partial
@@ -7,11 +7,12 @@ from itertools import chain, repeat
 import numpy as np
 
 from cqa_runtime.posts.threads import Thread
-from cqa_runtime.routing.state.keys import MOST_TAGS, tag_terms
+from cqa_runtime.routing.state.keys import MOST_TAGS, style_of, tag_terms
+from cqa_runtime.support.columns import Blobs
 from cqa_runtime.text.tokeniser import question_text, tokenise
 from cqa_runtime.text.vocabulary import UNKNOWN, Vocabulary, padded_rows
 
-_FEWEST_FOR_KERNEL = 16
+_FEWEST_FOR_KERNEL, _FEWEST_FOR_STYLE_KERNEL = 16, 1000
 _TAGS_CACHED = 1 << 16
 
 
@@ -31,6 +32,14 @@ class QuestionTokens:
 
     def title_words(self, questions: Sequence[Thread]) -> np.ndarray:
         return self._matrix([question.title or "" for question in questions])
+
+    def styles(self, questions: Sequence[Thread]) -> np.ndarray:
+        titles = [question.title for question in questions]
+        if self._pieces is None or len(titles) < _FEWEST_FOR_STYLE_KERNEL:
+            return np.array(list(map(style_of, titles)), np.int32)
+        from cqa_runtime.routing.state.styles import styles_of
+
+        return styles_of(Blobs.of_texts(titles))
 
     def _matrix(self, texts: list[str]) -> np.ndarray:
         if self._pieces and len(texts) >= _FEWEST_FOR_KERNEL:

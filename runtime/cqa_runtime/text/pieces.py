@@ -13,7 +13,7 @@ import numpy as np
 
 from cqa_runtime.support.compiling import cached_njit
 from cqa_runtime.text.tokeniser import tokenise
-from cqa_runtime.text.vocabulary import PADDING, Vocabulary
+from cqa_runtime.text.vocabulary import Vocabulary, padded_rows
 
 _SLOTS = 1 << 19
 _MOST_PIECES = _SLOTS // 2
@@ -48,17 +48,21 @@ class PieceCache:
         joined = bytes([_END_OF_TEXT]).join([*map(str.encode, texts, repeat("utf-8"), repeat("replace")), b""])
         if len(joined) - len(texts) > _MOST_BYTES_PER_CHARACTER * sum(map(len, texts)):
             return self._tokenised(texts)
-        content, rows = np.frombuffer(joined, np.uint8), np.zeros((len(texts), self._limit), np.int32)
+        content, lengths = np.frombuffer(joined, np.uint8), np.empty(len(texts), np.int64)
+        ids = np.empty(len(texts) * self._limit, np.int32)
         with self._lock:
             if self._pieces > _MOST_PIECES // 2 or self._tokens > _MOST_TOKENS // 2:
                 self._clear()
             while True:
-                width, slots, unread = _look_up(self._table, content, rows, _MOST_PIECES - self._pieces)
-                if width >= 0:
-                    return np.ascontiguousarray(rows[:, : max(width, 1)])
+                count, slots, unread = _look_up(
+                    self._table, content, self._limit, ids, lengths, _MOST_PIECES - self._pieces
+                )
+                if count != _UNREAD:
+                    break
                 if not self._learn(slots, unread.tobytes().decode().split(" ")[:-1]):
                     self._clear()
                     return self._tokenised(texts)
+        return padded_rows(ids[:count], lengths)
 
     def _learn(self, slots: np.ndarray, pieces: list[str]) -> bool:
         """False if there is no room for them."""
@@ -80,16 +84,18 @@ class PieceCache:
 
 
 @cached_njit(nogil=True)
-def _look_up(table: _Table, content: np.ndarray, rows: np.ndarray, room: int) -> tuple[int, np.ndarray, np.ndarray]:
-    """Fill each text's row, and return the most tokens in any. If some pieces are unread, return -1 in its place.
+def _look_up(
+    table: _Table, content: np.ndarray, limit: int, ids: np.ndarray, lengths: np.ndarray, room: int
+) -> tuple[int, np.ndarray, np.ndarray]:
+    """Write the texts' tokens one after another, and return how many there are, or _UNREAD if some pieces are.
 
     Up to `room` of those get a slot. Their slots are returned, and their bytes with a space after each.
     """
     hashes, firsts, sizes, tokens = table
     new_slots, unread = np.empty(min(room, len(content)), np.int32), np.empty(len(content), np.uint8)
-    new = unread_bytes = width = at = 0
-    is_complete, limit = True, rows.shape[1]
-    for row in range(len(rows)):
+    new = unread_bytes = count = at = 0
+    is_complete = True
+    for row in range(len(lengths)):
         filled = 0
         while content[at] != _END_OF_TEXT:
             if filled >= limit or _ends_piece(content[at]):
@@ -115,13 +121,12 @@ def _look_up(table: _Table, content: np.ndarray, rows: np.ndarray, room: int) ->
                 filled += 1  # As most pieces are one token.
                 continue
             for place in range(min(sizes[slot], limit - filled)):
-                rows[row, filled] = tokens[firsts[slot] + place]
+                ids[count + filled] = tokens[firsts[slot] + place]
                 filled += 1
         at += 1
-        width = max(width, filled)
-        for place in range(filled, limit):
-            rows[row, place] = PADDING
-    return width if is_complete else -1, new_slots[:new], unread[:unread_bytes]
+        lengths[row] = filled
+        count += filled
+    return count if is_complete else _UNREAD, new_slots[:new], unread[:unread_bytes]
 
 
 @cached_njit(nogil=True, forceinline=True)
