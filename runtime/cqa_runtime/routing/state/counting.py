@@ -1,5 +1,6 @@
 """Counts the keys of people's past answers, in Numba."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -66,13 +67,20 @@ def count_keys(
     def count(some: slice) -> _Entries:
         return _Entries(*_count_by_person(Spans(spans.firsts[some], spans.ends[some]), source, fading, columns, width))
 
-    jobs = map(slice, cuts, [*cuts[1:], None])
-    parts = list(in_background(count, jobs, threads) if threads > 1 else map(count, jobs))
-    starts = starts_of(sum((np.bincount(part.columns, minlength=width) for part in parts), np.zeros(width, np.int64)))
+    def each_job() -> Iterable[_Entries]:
+        jobs = map(slice, cuts, [*cuts[1:], None])
+        return in_background(count, jobs, threads) if threads > 1 else map(count, jobs)
+
+    # A long history is counted twice, first for the columns' sizes, as keeping the entries would double the memory.
+    kept = list(each_job()) if len(cuts) == 1 else None
+    sizes = np.zeros(width, np.int64)
+    for entries in kept or each_job():
+        sizes += np.bincount(entries.columns, minlength=width)
+    starts = starts_of(sizes)
     people, sums = np.empty(starts[-1], np.int32), np.empty((starts[-1], _HALF_LIVES), np.float32)
     ends = starts[:-1].copy()
-    for first_person in cuts:
-        _sort_by_column(parts.pop(0), first_person, ends, people, sums)
+    for first_person, entries in zip(cuts, kept or each_job(), strict=True):
+        _sort_by_column(entries, first_person, ends, people, sums)
     return starts, people, sums
 
 
