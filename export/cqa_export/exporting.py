@@ -16,6 +16,7 @@ from cqa_runtime.store.model import AnswerModel, Engines, ExpertModel, Model
 from cqa_runtime.support.console import log
 from cqa_runtime.support.errors import CqaError
 from cqa_runtime.support.files import PathLike
+from cqa_runtime.support.memory import release_freed_memory
 from cqa_train.methods import load_method
 
 Precision = Literal["float16", "float32"]
@@ -53,7 +54,9 @@ def build_model(run: Model) -> Model:
         check_ranker(run, ranker)
         return ranker
     assert isinstance(run, ExpertModel)
-    model = with_graph(load_method(run.manifest.method).deploy(run)).changed(format="cqa-model")
+    deployed = load_method(run.manifest.method).deploy(run)
+    release_freed_memory()
+    model = with_graph(deployed).changed(format="cqa-model")
     if model.users.ids:
         check_router(run, model)
     return model

@@ -22,6 +22,7 @@ from cqa_runtime.support.columns import ABSENT, starts_of
 from cqa_runtime.support.console import progress
 from cqa_runtime.support.cpus import usable_cpus
 from cqa_runtime.support.errors import CqaError
+from cqa_runtime.support.memory import release_freed_memory
 from cqa_runtime.support.pipeline import in_background
 from cqa_train.corpus import DEV_SHARE
 from cqa_train.methods.router.meaning import Meaning
@@ -80,6 +81,7 @@ class Replay:
         return Candidates(morning, topics, features)
 
     def each_day(self, days: Sequence[Day], work: Callable[[Day, Candidates], T], title: str) -> Iterator[T]:
+        release_freed_memory()
         return in_background(lambda day: work(day, self.candidates(day.number)), progress(days, title), usable_cpus())
 
 

@@ -19,6 +19,7 @@ from cqa_runtime.routing.state.snapshot import morning_of, refreshed
 from cqa_runtime.store.manifest import Manifest
 from cqa_runtime.store.model import KeyTable, RouterModel, Weights
 from cqa_runtime.support.console import log
+from cqa_runtime.support.memory import release_freed_memory
 from cqa_runtime.text.vocabulary import UNKNOWN
 from cqa_train.corpus import Corpus
 from cqa_train.loop import Options, weights_of
@@ -53,6 +54,7 @@ def fit_method(corpus: Corpus, settings: Settings, options: Options) -> RouterMo
     # A checkpoint from a start at which the default encoder could not be fetched fits other inputs.
     options = replace(options, fingerprint=f"{options.fingerprint} {meaning.provenance}")
     history = meaning.terms.history
+    release_freed_memory()
     events = replayable_events(history, keys.KeyLayout(signals.channels), meaning.reading, corpus.date)
     if corpus.date and not events.dated:
         log.warning("These threads span too few days to replay: training uses their order, and no time features.")
