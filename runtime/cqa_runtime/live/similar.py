@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cqa_runtime.store.model import SMALLEST_NORM
+from cqa_runtime.routing.state.reading import encode_thread
 from cqa_runtime.store.tables import IN_BODY, IN_TITLE, TERM_SHIFT
 from cqa_runtime.support.columns import ABSENT, starts_of
 from cqa_runtime.support.compiling import cached_njit
@@ -14,6 +14,7 @@ MOST_SIMILAR = 3
 LEAST_SHARED, LEAST_SIMILAR = 0.15, 0.42
 # A reader sees only the title, and a typed question is as short as one. So words of the body alone count less.
 _BODY_WEIGHT = 0.3
+_ALL_TERMS_ALIKE = 1.0  # The weight of those words in a sum of vectors.
 _COMPARED = 8  # Of a person's questions, those closest in wording are also compared in meaning.
 
 
@@ -88,7 +89,7 @@ def most_similar(
     for pair, person in enumerate(people):
         question = questions[pair]
         if pair == 0 or question != questions[pair - 1]:
-            _encode(terms[question], 0, corpus.embedding, asked)
+            encode_thread(terms[question] << TERM_SHIFT, corpus.embedding, _ALL_TERMS_ALIKE, asked)
         _closest_in_wording(corpus, index, terms[question], own_threads[question], person, closest, closeness)
         for place, thread in enumerate(closest):
             if thread == ABSENT:
@@ -96,7 +97,7 @@ def most_similar(
             similarity = closeness[place]
             if size:
                 first, end = corpus.term_starts[thread], corpus.term_starts[thread + 1]
-                _encode(corpus.flagged_terms[first:end], TERM_SHIFT, corpus.embedding, past)
+                encode_thread(corpus.flagged_terms[first:end], corpus.embedding, _ALL_TERMS_ALIKE, past)
                 cosine = np.float32(0)
                 for axis in range(size):
                     cosine += asked[axis] * past[axis]
@@ -136,20 +137,6 @@ def _closest_in_wording(
         cosine = products[entry - first] * inverse_norm * index.inverse_norms[entry]
         if cosine > closeness[-1] and index.threads[entry] != own_thread:
             _insert(closest, closeness, index.threads[entry], cosine)
-
-
-@cached_njit(nogil=True, fastmath=True)
-def _encode(terms: np.ndarray, shift: int, embedding: np.ndarray, encoding: np.ndarray) -> None:
-    encoding[:] = 0
-    for term in terms:
-        for axis in range(len(encoding)):
-            encoding[axis] += embedding[term >> shift, axis]
-    square = np.float32(0)
-    for value in encoding:
-        square += value * value
-    inverse_norm = np.float32(1) / max(np.sqrt(square), np.float32(SMALLEST_NORM))
-    for axis in range(len(encoding)):
-        encoding[axis] *= inverse_norm
 
 
 @cached_njit(nogil=True)
