@@ -21,11 +21,10 @@ from cqa_train.evaluation.evaluate import DEFAULT_CAPS
 from cqa_train.evaluation.live_checks import ConfidenceCheck
 from cqa_train.evaluation.page import render_page
 from cqa_train.evaluation.protocol import after_waiting, mornings, scorable, split_by_time
-from cqa_train.evaluation.replay import record_router, replayed
+from cqa_train.evaluation.replay import deployed, record_router, replayed
 from cqa_train.evaluation.scoreboard import Candidates, Scoreboard
 from cqa_train.evaluation.searches import sentence_vectors
 from cqa_train.loop import Options
-from cqa_train.methods import load_method
 from cqa_train.methods.router.settings import Signal
 from cqa_train.training import fit_run
 from cqa_train.vectors.pretrained import default_encoder, open_encoder
@@ -66,7 +65,7 @@ class Trial:
         return split_by_time(Corpus.of(self.whole.dev.threads, self.whole.test.start), test_from=self.whole.dev.start)
 
     def trained(self, corpus):
-        return load_method("router").deploy(fit_run(corpus, "router", self.settings, Options(seed=self.seed)))
+        return deployed(fit_run(corpus, "router", self.settings, Options(seed=self.seed)))
 
     def vectors(self):
         """The baseline's sentence vectors depend on no setting, so they are kept between runs."""

@@ -12,8 +12,8 @@ from torch.export import Dim
 from cqa_runtime.answers.inputs import InputBuilder
 from cqa_runtime.networks.encoders import load_encoder
 from cqa_runtime.posts.threads import Answer, Thread
-from cqa_runtime.routing.batches import MOST_REPEATED
 from cqa_runtime.routing.state.keys import MOST_TAGS
+from cqa_runtime.routing.terms import MOST_REPEATED
 from cqa_runtime.store.model import AnswerModel, ExpertModel
 from cqa_train.methods import load_method
 

@@ -17,9 +17,9 @@ from onnx import helper, numpy_helper
 from cqa_export import portable_tokens
 from cqa_runtime.backends.sessions import open_session
 from cqa_runtime.posts.threads import Thread
-from cqa_runtime.routing.batches import MOST_REPEATED
 from cqa_runtime.routing.router import Router
 from cqa_runtime.routing.state.keys import MOST_TAGS, TAG_MARK
+from cqa_runtime.routing.terms import MOST_REPEATED
 from cqa_runtime.store import folder
 from cqa_runtime.store.model import ExpertModel, Model, RouterModel
 from cqa_runtime.support.errors import CqaError

@@ -11,7 +11,7 @@ from cqa_runtime import Router
 from cqa_runtime.posts.threads import Thread
 from cqa_runtime.support.errors import CqaError
 from cqa_train.corpus import Corpus
-from cqa_train.methods.router import deploy, meaning, method
+from cqa_train.methods.router import borrowing, deploy, meaning, method
 from cqa_train.training import fit_run, train
 from cqa_train.vectors import pretrained
 from cqa_train.vectors.distilling import ridge_regression
@@ -85,7 +85,7 @@ def test_the_router_knows_words_that_its_community_never_used(history, tmp_path)
 
 def test_a_transformer_router_is_exported_and_updated_without_torch(encoder, history, later, tmp_path, monkeypatch):
     """Its encoder is the first layer of the real one, from a folder."""
-    monkeypatch.setattr(meaning, "_GENERAL_WORDS", 100)
+    monkeypatch.setattr(borrowing, "_MOST_ENGLISH_WORDS", 100)
     transformers.AutoModel.from_pretrained(encoder.folder, num_hidden_layers=1).save_pretrained(tmp_path / "mini")
     transformers.AutoTokenizer.from_pretrained(encoder.folder).save_pretrained(tmp_path / "mini")
     settings = {"encoder": "transformer", "pretrained": str(tmp_path / "mini"), "epochs": 1}

@@ -1,5 +1,7 @@
 """A model's exported encoder in ONNX Runtime on the CPU."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from cqa_runtime.backends.sessions import open_session
@@ -7,13 +9,15 @@ from cqa_runtime.store.model import ExpertModel
 
 _TOKENS_PER_RUN = 2048
 _LEAST_LENGTH = 2  # A transformer's: one word piece and one term.
+# Updates leave the graph as it is, and a transformer's is slow to open.
+_latest_session = lru_cache(1)(open_session)
 
 
 class GraphEncoder:
     """Questions of like length are encoded together, so that little time goes on padding."""
 
     def __init__(self, model: ExpertModel, threads: int) -> None:
-        self._session = open_session(model.encoder_graph, threads)
+        self._session = _latest_session(model.encoder_graph, threads)
         self._size = self._session.get_outputs()[0].shape[1]
 
     def __call__(self, tokens: np.ndarray) -> np.ndarray:

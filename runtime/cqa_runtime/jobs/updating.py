@@ -13,6 +13,7 @@ from cqa_runtime.formats.threads import read_merged
 from cqa_runtime.posts.dates import in_utc
 from cqa_runtime.posts.threads import Thread
 from cqa_runtime.posts.timeline import admitted, check_leap, check_until, model_date
+from cqa_runtime.routing.state.encoding import with_encodings
 from cqa_runtime.routing.state.snapshot import refreshed
 from cqa_runtime.routing.state.terms import storer_for
 from cqa_runtime.store import folder
@@ -94,7 +95,11 @@ def _with_threads(model: M, threads: Mapping[str, Thread], until: datetime | Non
     if not can_update(model) and (until or not all(map(_only_deletes, threads.values()))):
         raise CqaError(f"{manifest.method} models cannot be updated: train and export again, or use router or answers")
     store, forgotten = storer_for(model), Forgotten(manifest)
-    changes = (store(key, thread) for key, thread in admitted(threads, until, manifest.date))
+    pairs = ((thread, store(key, thread)) for key, thread in admitted(threads, until, manifest.date))
+    if isinstance(model, RouterModel) and model.keeps_encodings:
+        changes = with_encodings(model, pairs)
+    else:
+        changes = (change for _, change in pairs)
     history = old.merged(changes, forgotten.scrub if forgotten else None)
     if not force:
         refuse_another_prefix(history, len(old.threads), len(old.people), forgotten)

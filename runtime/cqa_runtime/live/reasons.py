@@ -50,7 +50,7 @@ class Explainer:
             return
         users = np.array([user_rows[expert.user] for expert in experts], np.int32)
         rows = np.repeat(np.arange(len(questions)), list(map(len, known)))
-        people, terms = self._people[users], router.batcher.terms(questions).rows
+        people, terms = self._people[users], router.batcher.reader.terms(questions).rows
         own_threads = router.model.history.rows_of(question.id for question in questions)
         threads, similarities = self._most_similar(terms, own_threads, rows, people)
 
@@ -117,7 +117,7 @@ def _title_terms(router: Router) -> tuple[np.ndarray, np.ndarray]:
     sizes, terms = [np.zeros(0, np.int64)], [np.zeros(0, np.int32)]
     for first in range(0, len(titles), _TITLES_AT_ONCE):
         texts = titles.texts(np.arange(first, min(first + _TITLES_AT_ONCE, len(titles))))
-        tokens = as_sets(router.batcher.tokens([Thread(title=text) for text in texts]))
+        tokens = as_sets(router.batcher.reader.tokens([Thread(title=text) for text in texts]))
         sizes.append(np.count_nonzero(tokens > UNKNOWN, axis=1))
         terms.append(tokens[tokens > UNKNOWN] << TERM_SHIFT)
     return starts_of(np.concatenate(sizes)), np.concatenate(terms)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,24 +10,13 @@ from cqa_runtime.posts.threads import Thread
 from cqa_runtime.routing.familiarity import Familiarity, Verdicts
 from cqa_runtime.routing.names import Meaning, UserNames
 from cqa_runtime.routing.state import keys
-from cqa_runtime.routing.tokens import QuestionTokens
+from cqa_runtime.routing.terms import QuestionReader
 from cqa_runtime.store.model import ExpertModel, RouterModel, RouterState
 from cqa_runtime.support.columns import ABSENT, runs, starts_of
 from cqa_runtime.support.errors import CqaError
-from cqa_runtime.text.interleaving import interleaved
-from cqa_runtime.text.sentences import SentencePieces, sentence_text
-from cqa_runtime.text.vocabulary import UNKNOWN, Vocabulary
+from cqa_runtime.text.vocabulary import UNKNOWN
 
-MOST_REPEATED = 40  # Of a title's words and tags, how many can weigh more than a body's word in the encoder.
 _HOURS_PER_DAY = 24
-
-
-class Terms(NamedTuple):
-    """[question, position] arrays, padded with zeros."""
-
-    rows: np.ndarray  # Of the vocabulary. For the router, each known term is there once.
-    weights: np.ndarray
-    summed: np.ndarray  # For an encoder that adds up its tokens' vectors: `rows`, with repeats in place of weights.
 
 
 @dataclass
@@ -41,7 +29,7 @@ class Batch:
     askers: np.ndarray  # The row of each question's asker among the history's people, or ABSENT.
     context: np.ndarray | None  # For a second stage.
     waits: np.ndarray  # The days for which each has gone unanswered, or 0.
-    ages: np.ndarray  # For those that have waited, the days from when each was asked to the model's date.
+    ages: np.ndarray  # The days from when each was asked to the model's date, or else its wait.
     no_record: np.ndarray  # Which are about nothing that anyone has answered.
     credit: np.ndarray  # What each one's confidence is multiplied by, for that reason.
     # By preference, what the first ranking found of each question's competition. Confidence needs it.
@@ -72,46 +60,19 @@ class Batch:
 class Batcher:
     def __init__(self, model: ExpertModel, compiled: bool = False) -> None:
         self._model, self.names = model, UserNames(model)
-        self._limit: int = model.manifest.settings["max_tokens"]
-        self._vocabulary = Vocabulary(model.vocabulary)
-        self._tokens = QuestionTokens(self._vocabulary, self._limit, compiled)
+        self.reader = QuestionReader(model, compiled)
         self._state: RouterState | None = None
-        self._pieces: SentencePieces | None = None
         if isinstance(model, RouterModel):
             if model.state is None:
                 raise CqaError("this router has no user state; export it again")
             self._state, self._layout = model.state, keys.KeyLayout(model.manifest.signals.channels)
             # The last class is that of a first-time asker, whose row is ABSENT.
             self._experience = np.append(model.state.experience, np.int32(keys.experience_of(0, 0)))
-            self._familiarity, self._title_weight = Familiarity(model, self._vocabulary), model.title_weight
-            if model.piece_tokeniser:
-                self._pieces = SentencePieces(model.piece_tokeniser, len(model.encoder["sentence.positions"]))
+            self._familiarity = Familiarity(model, self.reader.vocabulary)
 
     @property
     def user_rows(self) -> dict[str, int]:
         return self.names.rows
-
-    def tokens(self, questions: Sequence[Thread]) -> np.ndarray:
-        """What the back end's encoder takes."""
-        return self._encoder_input(questions, self.terms(questions))
-
-    def terms(self, questions: Sequence[Thread]) -> Terms:
-        words = self._tokens.words(questions)
-        if not self._state:
-            return Terms(words, (words > 0).astype(np.float32), words)
-        tags = self._tokens.tags(questions)
-        if self._title_weight == 1 or not any(question.body for question in questions):
-            rows = keys.as_sets(np.concatenate([words, tags], axis=1))
-            return Terms(rows, (rows > 0).astype(np.float32), rows)
-        titles = self._tokens.title_words(questions)
-        words[:, : titles.shape[1]] *= titles == 0  # A text begins with its title.
-        stressed = np.concatenate([titles, tags], axis=1)
-        rows, weights = keys.weighted_sets(stressed, words, 1 / self._title_weight)
-        width = self._limit + keys.MOST_TAGS
-        repeated = keys.as_sets(stressed)[:, :MOST_REPEATED] * words.any(axis=1, keepdims=True)
-        return Terms(
-            rows[:, :width], weights[:, :width], np.hstack([*[repeated] * (self._title_weight - 1), rows[:, :width]])
-        )
 
     def batch(self, questions: Sequence[Thread]) -> Batch:
         """People may be named in any spelling. An ambiguous asker leaves out everyone it may be."""
@@ -133,7 +94,7 @@ class Batcher:
             excluded += [row << 32 | user for user in self._users(question.exclude or (), meanings, question)]
             if question.candidates is not None:
                 candidates[row] = np.array(sorted(self._users(question.candidates, meanings, question)), np.int32)
-        terms, context = self.terms(questions), None
+        terms, context = self.reader.terms(questions), None
         waits = np.array([question.waited or 0 for question in questions], np.float32) / _HOURS_PER_DAY
         ages, verdicts = waits, Verdicts.plain(terms.rows.max(axis=1) <= UNKNOWN)
         if self._state:
@@ -141,11 +102,12 @@ class Batcher:
             asked = keys.days_of(questions)
             context = self._context(questions, askers, asked)
             verdicts = self._familiarity.judge(questions, terms.rows, terms.weights)
-            if self._state.waiting and (date := self._model.manifest.date) and waits.any():
+            if self._state.waiting and waits.any():
                 context = self._layout.after_waiting(context, asked + waits)
+            if date := self._model.manifest.date:
                 ages = np.where(np.isnan(asked), waits, date.timestamp() / keys.SECONDS_PER_DAY - asked)
         return Batch(
-            tokens=self._encoder_input(questions, terms),
+            tokens=self.reader.encoder_input(questions, terms),
             terms=terms.rows,
             term_weights=terms.weights,
             adjustments=self._adjustments(excluded, askers),
@@ -157,9 +119,6 @@ class Batcher:
             no_record=verdicts.no_record,
             credit=verdicts.credit,
         )
-
-    def _encoder_input(self, questions: Sequence[Thread], terms: Terms) -> np.ndarray:
-        return interleaved(self._pieces(map(sentence_text, questions)), terms.summed) if self._pieces else terms.summed
 
     def _users(self, written: Sequence[str], meanings: dict[str, Meaning], question: Thread) -> set[int]:
         for name in written:
@@ -174,7 +133,7 @@ class Batcher:
         def experience() -> np.ndarray:
             return np.where([bool(question.asker) for question in questions], self._experience[askers], keys.NO_KEY)
 
-        return self._layout.context_of(keys.Circumstances(asked, lambda: self._tokens.styles(questions), experience))
+        return self._layout.context_of(keys.Circumstances(asked, lambda: self.reader.styles(questions), experience))
 
     def _adjustments(self, excluded: list[int], askers: np.ndarray) -> Adjustments:
         """Exclusions come first, so that they win over a bonus."""

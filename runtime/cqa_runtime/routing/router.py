@@ -80,7 +80,9 @@ class Router:
         numbered = number_questions(questions)
         groups = growing_batches((question for _, question in numbered), _LARGEST_BATCH, _LARGEST_BATCH)
         nothing = np.zeros((0, self.model.users.vectors.shape[1]), np.float32)
-        encodings = np.concatenate([nothing, *(self.backend.encode(self.batcher.tokens(group)) for group in groups)])
+        encodings = np.concatenate(
+            [nothing, *(self.backend.encode(self.batcher.reader.tokens(group)) for group in groups)]
+        )
         return encodings[0] if is_one else encodings
 
     def stream(

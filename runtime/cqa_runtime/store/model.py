@@ -15,6 +15,7 @@ from cqa_runtime.store.manifest import Manifest
 
 # Encoders divide by the larger of this and the norm, so that an empty question stays finite in half precision.
 SMALLEST_NORM = 1e-3
+MOST_PRECEDENTS = 256  # Of a person's answers, how many of the latest are read one by one.
 
 Weights = dict[str, np.ndarray]  # A torch module's state.
 
@@ -92,6 +93,17 @@ class WaitState(Parts):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class PastAnswers(Parts):
+    """Each user's latest answers, oldest first: those from `starts[user]` up to `starts[user + 1]`."""
+
+    starts: Annotated[np.ndarray, "past.starts.npy"]
+    threads: Annotated[np.ndarray, "past.threads.npy"]  # Rows of the history.
+    times: Annotated[np.ndarray, "past.times.npy"]  # In days after the model's date, so none is above zero.
+    delays: Annotated[np.ndarray, "past.delays.npy"]  # In days after the question.
+    is_first: Annotated[np.ndarray, "past.is_first.npy"]  # Whether nobody answered sooner.
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class RouterState(Parts):
     """What the router works out from the history, besides the user matrix. Askers are rows of its people."""
 
@@ -106,6 +118,7 @@ class RouterState(Parts):
     contact_bonuses: Annotated[np.ndarray, "contacts.bonus.npy"]
     record: Record | None = None
     waiting: WaitState | None = None
+    past: PastAnswers | None = None
     # [2, knot] days waited, and the chance that one of the users answers after that.
     answer_chances: Annotated[np.ndarray | None, "answer_chances.npy"] = None
 
@@ -152,7 +165,7 @@ class RouterModel(ExpertModel):
     shares: Annotated[Weights, "shares.*.npy"] = field(default_factory=dict)
     calibration: Annotated[np.ndarray | None, "calibration.npy"] = None
     term_evidence: Annotated[np.ndarray | None, "term_evidence.npy"] = None  # [term] of a question being on topic
-    # For a transformer encoder: its tokenizer.json, and the term vectors that stand in for it on past questions.
+    # For a transformer encoder: its tokenizer.json, and the term vectors for past questions that it has not read.
     piece_tokeniser: Annotated[bytes, "pieces.tokenizer"] = b""
     imitation: Annotated[np.ndarray | None, "imitation.npy"] = None
     state: RouterState | None = None
@@ -162,6 +175,11 @@ class RouterModel(ExpertModel):
         """[term, dimension] whose sums encode the threads of the history."""
         embedding = self.encoder["embedding"]
         return embedding if self.imitation is None else _read_only(np.hstack([embedding, self.imitation]))
+
+    @property
+    def keeps_encodings(self) -> bool:
+        """Whether its history holds the transformer's encodings, which those trained by version 0.2 do not."""
+        return bool(self.manifest.training.get("keeps_encodings"))
 
     @property
     def title_weight(self) -> int:

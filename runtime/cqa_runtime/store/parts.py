@@ -8,6 +8,7 @@ import numpy as np
 
 from cqa_runtime.store.history import History
 from cqa_runtime.store.model import Parts
+from cqa_runtime.store.tables import OPTIONAL
 from cqa_runtime.support.columns import Blobs, Table, starts_of
 
 P = TypeVar("P", bound=Parts)
@@ -71,9 +72,17 @@ def _read_field(field: Field, parts: Mapping[str, Any]) -> Any:
     return parts[name]
 
 
+def _optional_columns(kind: type[Table]) -> list[str]:
+    return [field.name for field in fields(kind) if OPTIONAL in get_args(field.type)]
+
+
 def _pages(prefix: str, table: Table) -> Iterator[tuple[str, np.ndarray]]:
+    columns = table.columns()
+    for name in _optional_columns(type(table)):
+        if not len(columns[name].data):
+            del columns[name]
     for page, first in enumerate(range(0, max(len(table), 1), PAGE_ROWS)):
-        for name, column in table.columns().items():
+        for name, column in columns.items():
             if isinstance(column, Blobs):
                 starts = column.starts[first : first + PAGE_ROWS + 1]
                 yield f"{prefix}.{name}.sizes.{page}.npy", np.diff(starts).astype(np.int32)
@@ -93,8 +102,14 @@ def _read_table(kind: type[T], prefix: str, parts: Mapping[str, Any]) -> T:
 
     columns: dict[str, Any] = {}
     for field in fields(kind):
-        values = joined(field.name)
-        columns[field.name] = Blobs(starts_of(joined(f"{field.name}.sizes")), values) if field.type is Blobs else values
+        name = field.name
+        if name in _optional_columns(kind) and f"{prefix}.{name}.0.npy" not in parts:
+            rows = len(next(iter(columns.values())))
+            columns[name] = Blobs(np.zeros(rows + 1, np.int64), np.zeros(0, np.uint8))
+        elif field.type is np.ndarray:
+            columns[name] = joined(name)
+        else:
+            columns[name] = Blobs(starts_of(joined(f"{name}.sizes")), joined(name))
     table = kind(**columns)
     for name, column in columns.items():
         if len(column) != len(table) or (isinstance(column, Blobs) and column.starts[-1] != len(column.data)):

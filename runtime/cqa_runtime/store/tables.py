@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import chain
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 
@@ -16,6 +16,8 @@ NO_TIME = np.iinfo(np.int64).min
 # A stored term is its row in the vocabulary, shifted left past two flags. A term with neither is a tag.
 TERM_SHIFT, IN_TITLE, IN_BODY = 2, 1, 2
 TERM_BYTES = 4
+OPTIONAL = "optional"  # Marks a column that a folder lacks while it is empty.
+ENCODING_SCALE = 127  # A unit vector is kept as int8, multiplied by this.
 
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 _TAG_SEPARATOR = "\x1f"
@@ -31,6 +33,7 @@ class StoredThread(Thread, kw_only=True):
     title_terms: set[int] | None = None
     body_terms: set[int] | None = None
     tag_terms: set[int] | None = None
+    encoding: bytes | None = None  # By a transformer, as int8. Empty if there is none for its present text.
     erased: bool | None = None  # Its asker was erased, so its text is never stored again.
     likeness: int | None = None  # Stands in for its title once that is gone.
 
@@ -41,6 +44,10 @@ def microseconds(moments: Sequence[datetime | None]) -> np.ndarray:
 
 def moments(times: np.ndarray) -> list[datetime | None]:
     return [None if time == NO_TIME else _EPOCH + time * _MICROSECOND for time in times.tolist()]
+
+
+def quantised(encodings: np.ndarray) -> np.ndarray:
+    return np.rint(encodings * ENCODING_SCALE).astype(np.int8)
 
 
 def likenesses(threads: Sequence[Thread]) -> np.ndarray:
@@ -64,6 +71,7 @@ class ThreadTable(Table):
     likeness: np.ndarray
     deleted: np.ndarray
     erased: np.ndarray
+    encodings: Annotated[Blobs, OPTIONAL]
 
     @classmethod
     def of(cls, threads: Sequence[StoredThread], askers: np.ndarray) -> Self:
@@ -83,6 +91,7 @@ class ThreadTable(Table):
             likeness=np.where(likeness == 0, kept_likeness, likeness),
             deleted=np.array([bool(thread.deleted) for thread in threads], bool),
             erased=np.array([bool(thread.erased) for thread in threads], bool),
+            encodings=Blobs.of([thread.encoding or b"" for thread in threads]),
         )
 
     def records(self, rows: np.ndarray, askers: list[str | None]) -> list[StoredThread]:
@@ -95,6 +104,7 @@ class ThreadTable(Table):
             self.erased[rows].tolist(),
             self.likeness[rows].tolist(),
         )
+        encodings = self.encodings.items(rows)
         terms = [np.frombuffer(item, "<i4").tolist() for item in self.terms.items(rows)]
         return [
             StoredThread(
@@ -108,6 +118,7 @@ class ThreadTable(Table):
                 title_terms={term >> TERM_SHIFT for term in terms[at] if term & IN_TITLE},
                 body_terms={term >> TERM_SHIFT for term in terms[at] if term & IN_BODY},
                 tag_terms={term >> TERM_SHIFT for term in terms[at] if not term & (IN_TITLE | IN_BODY)},
+                encoding=encodings[at] or None,
                 likeness=likeness[at] or None,
                 deleted=deleted[at] or None,
                 erased=erased[at] or None,

@@ -15,6 +15,7 @@ from cqa_train.devices import training_device
 from cqa_train.evaluation import answer_baselines, answers, routers
 from cqa_train.evaluation.baselines import GRID
 from cqa_train.evaluation.protocol import Split, mornings, scorable, split_by_time
+from cqa_train.evaluation.replay import deployed
 from cqa_train.evaluation.report import Rank, Report
 from cqa_train.evaluation.searches import sentence_vectors
 from cqa_train.loop import Options
@@ -66,7 +67,7 @@ def evaluate(
         report, ranks = answers.back_test(past.threads, split.test.questions(), runs, baselines, seed)
         report["test_from"] = split.test.start
     else:
-        models = {name: load_method(name).deploy(run) for name, run in runs.items()}
+        models = {name: deployed(run) for name, run in runs.items()}
         vectors = _baseline_vectors(split, runs["router"])
         report, ranks, _ = routers.back_test(split, models, caps, seed, vectors)
     if report["verdict"] and report["verdict"]["outcome"] == "too_small":

@@ -1,17 +1,26 @@
 """Takes models through a period as a community would: an update, then the questions of that moment."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from cqa_export.graphs import encoder_graph
 from cqa_runtime.jobs.updating import can_update, updated
 from cqa_runtime.routing.preference import ANSWERERS, EXPERTS, Preference
 from cqa_runtime.routing.router import Router
-from cqa_runtime.store.model import Model, RouterModel
+from cqa_runtime.store.model import ExpertModel, Model, RouterModel
 from cqa_runtime.support.console import progress
 from cqa_train.evaluation.protocol import Case, Moment, scorable
 from cqa_train.evaluation.report import PREFERRING_EXPERTS
 from cqa_train.evaluation.scoreboard import Candidates, Scoreboard
+from cqa_train.methods import load_method
+
+
+def deployed(run: Model) -> Model:
+    """Ready to replay. Of the encoders, only a transformer cannot run on the CPU without its graph."""
+    model: ExpertModel = load_method(run.manifest.method).deploy(run)
+    return replace(model, encoder_graph=encoder_graph(model)) if model.manifest.encoder == "transformer" else model
 
 
 def replayed(models: Mapping[str, Model], moments: Sequence[Moment]) -> Iterator[tuple[Moment, dict[str, Router]]]:

@@ -103,6 +103,10 @@ class SentenceEncoder:
         ranks = self._word_ranks
         return np.array([ranks.get(word, 2 * len(ranks)) for word in words])
 
+    def knows(self, word: str) -> bool:
+        """Whether it is common enough in some language to be a single piece."""
+        return word in self._word_ranks
+
     def common_words(self, count: int) -> list[str]:
         return list(islice((word for word in self._word_ranks if word.isascii()), count))
 

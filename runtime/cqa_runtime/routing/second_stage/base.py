@@ -3,17 +3,23 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
 from cqa_runtime.backends.base import TopK
 from cqa_runtime.routing.batches import Batch
 from cqa_runtime.routing.preference import EXPERTS, Preference
+from cqa_runtime.routing.second_stage.precedent_features import PRECEDENT_FEATURES, Questions, reads_precedents
 from cqa_runtime.routing.second_stage.waiting import WAIT_FEATURES, wait_features
 from cqa_runtime.routing.state.keys import NO_KEY, KeyLayout, NearThemes
 from cqa_runtime.store.model import CountTable, KeyTable, RouterModel, Weights
 from cqa_runtime.support.errors import CqaError
+
+if TYPE_CHECKING:
+    from cqa_runtime.routing.second_stage.precedents import Precedents
+
+Rows = np.ndarray | slice
 
 # Per channel: the mean evidence of the question's keys at three half-lives, the share of those keys that the
 # person has answered, and the strongest evidence of any one.
@@ -107,7 +113,10 @@ class SecondStage(ABC):
         self.size, self._model, self._waiting = model.manifest.shortlist, model, state.waiting
         self.tables = Tables.of(state.counts, state.slots, state.volumes, len(signals.channels))
         self._computed, self._layout = pair_feature_names(signals.channels), KeyLayout(signals.channels)
-        self.network = self._laid_out(_network(model.second, state.hidden, signals.pair_features, self._computed))
+        self._reads_precedents = reads_precedents(signals.pair_features)
+        self._waited_reads_precedents = self._reads_precedents or reads_precedents(signals.wait_features)
+        computed = [*self._computed, *PRECEDENT_FEATURES * self._reads_precedents]
+        self.network = self._laid_out(_network(model.second, state.hidden, signals.pair_features, computed))
 
     def rerank(self, batch: Batch, encodings: np.ndarray, first: TopK, k: int, prefer: Preference) -> Reranked:
         """The best k. People outside the shortlist keep their order, below it."""
@@ -115,28 +124,59 @@ class SecondStage(ABC):
         near = no_themes(len(encodings)) if self._model.themes is None else self._near_themes(encodings)
         fixed = self._model.keys, self._layout
         keys = question_keys(batch.terms, batch.term_weights, batch.context, near, batch.askers, *fixed)
-        no_extras = np.zeros((len(encodings), self.size, 0), np.float32)
         if prefer == EXPERTS:
-            return self._rescore(self._record_network, first, keys, batch.context, no_extras, k)
+            return self._rescore(self._record_network, first, keys, batch.context, self._no_extras(len(encodings)), k)
         has_waited = (batch.waits > 0) & (self._waiting is not None)
-        if self._waiting is None or not has_waited.any():
-            return self._rescore(self.network, first, keys, batch.context, no_extras, k)
+        if not has_waited.any():
+            extras = self._fresh_extras(batch, encodings, first.users, slice(None))
+            return self._rescore(self.network, first, keys, batch.context, extras, k)
 
         shape = len(encodings), min(k, first.users.shape[1])
         merged = Reranked(TopK(np.empty(shape, np.int32), np.empty(shape, np.float32)), np.empty(shape[0], np.float32))
-        ages = self._waiting.answer_ages[first.users[has_waited, : self.size]]
-        waited = self._waited_network, wait_features(ages, batch.waits[has_waited], batch.ages[has_waited])
-        for rows, (network, extras) in ((has_waited, waited), (~has_waited, (self.network, no_extras))):
+        kinds = (has_waited, self._waited_network, self._waited_extras), (~has_waited, self.network, self._fresh_extras)
+        for rows, network, extras_of in kinds:
             shortlists, own_keys = TopK(*(part[rows] for part in first)), Keys(*(part[rows] for part in keys))
+            extras = extras_of(batch, encodings, first.users, rows)
             best, merged.totals[rows] = self._rescore(network, shortlists, own_keys, batch.context[rows], extras, k)
             merged.best.users[rows], merged.best.scores[rows] = best
         return merged
+
+    def _no_extras(self, questions: int) -> np.ndarray:
+        return np.zeros((questions, self.size, 0), np.float32)
+
+    def _fresh_extras(self, batch: Batch, encodings: np.ndarray, users: np.ndarray, rows: Rows) -> np.ndarray:
+        if self._reads_precedents:
+            return self._precedent_features(batch, encodings, users, rows)
+        return self._no_extras(len(batch.waits[rows]))
+
+    def _waited_extras(self, batch: Batch, encodings: np.ndarray, users: np.ndarray, rows: Rows) -> np.ndarray:
+        assert self._waiting is not None
+        answer_ages = self._waiting.answer_ages[users[rows, : self.size]]
+        extras = wait_features(answer_ages, batch.waits[rows], batch.ages[rows])
+        if self._waited_reads_precedents:
+            return np.concatenate([self._precedent_features(batch, encodings, users, rows), extras], axis=2)
+        return extras
+
+    def _precedent_features(self, batch: Batch, encodings: np.ndarray, users: np.ndarray, rows: Rows) -> np.ndarray:
+        assert batch.context is not None
+        questions = Questions(encodings, -batch.ages, batch.waits, self._layout.has_hour(batch.context))
+        return self._precedents.features(Questions(*(part[rows] for part in questions)), users[rows, : self.size])
+
+    @cached_property
+    def _precedents(self) -> "Precedents":
+        from cqa_runtime.routing.second_stage.precedents import Precedents
+        from cqa_runtime.routing.state.reading import Reading
+
+        model = self._model
+        assert model.state is not None and model.state.past is not None
+        return Precedents(model.state.past, model.history, Reading.of(model))
 
     @cached_property
     def _waited_network(self) -> Network:
         assert self._waiting is not None
         signals = self._model.manifest.signals
-        stored, computed = [*signals.pair_features, *signals.wait_features], [*self._computed, *WAIT_FEATURES]
+        stored = [*signals.pair_features, *signals.wait_features]
+        computed = [*self._computed, *PRECEDENT_FEATURES * self._waited_reads_precedents, *WAIT_FEATURES]
         return self._laid_out(_network(self._model.waited, self._waiting.hidden, stored, computed))
 
     @cached_property

@@ -169,6 +169,11 @@ class KeyLayout:
             context[:, column] = channel.keys_of(questions)
         return np.add(context, self.starts, out=context, where=context != NO_KEY)
 
+    def has_hour(self, context: np.ndarray) -> np.ndarray:
+        """[question] whether its time of day is known, and the model reads that."""
+        known: np.ndarray = (context[:, self.columns("hour")] != NO_KEY).any(axis=1)
+        return known
+
     def after_waiting(self, context: np.ndarray, now: np.ndarray) -> np.ndarray:
         """The context of questions that are routed later than they were asked, at the moments `now`."""
         context, moments = context.copy(), Circumstances(now)

@@ -8,7 +8,8 @@ from scipy import sparse
 from cqa_runtime.routing.state import keys
 from cqa_runtime.routing.state.counting import EventKeys, Spans, count_keys
 from cqa_runtime.routing.state.events import Events
-from cqa_runtime.support.columns import ABSENT
+from cqa_runtime.store.model import PastAnswers
+from cqa_runtime.support.columns import ABSENT, runs, starts_of
 
 COUNT_HALF_LIVES = (5.0, 40.0, 300.0)
 # A person's counts are blended with this many answers' worth of the community's habits.
@@ -66,6 +67,19 @@ class Morning:
         """[person, place] the ages of their latest answers, youngest first. Infinity where they have fewer."""
         events = self.bounds[1:, None] - 1 - np.arange(count)
         return np.where(events >= self.bounds[:-1, None], self.age[events.clip(0)], np.float32(np.inf))
+
+    def past_answers(self, most: int) -> PastAnswers:
+        """At most that many of each person's latest."""
+        sizes = np.diff(self.bounds).clip(max=most)
+        places = runs(self.bounds[1:] - sizes, sizes)
+        events, chosen = self.events, self.known[places]
+        return PastAnswers(
+            starts=starts_of(sizes),
+            threads=self.thread[places],
+            times=(self.time[places] - self.day) * events.dated,
+            delays=events.delay[chosen],
+            is_first=events.is_first[chosen],
+        )
 
     def counts(
         self, shares: np.ndarray, people: np.ndarray, wanted: np.ndarray | None = None, threads: int = 1

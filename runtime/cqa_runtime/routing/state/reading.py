@@ -1,6 +1,7 @@
-"""How the router reads the threads of its history, of which it has only the sets of terms."""
+"""How the router reads the threads of its history, of which it has the sets of terms, or a transformer's encodings."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,17 @@ _THEMES_PER_THREAD = 4
 _THREADS_PER_JOB = 8192
 
 
+class StoredTexts(NamedTuple):
+    """A history's questions, in a form that kernels take. The starts are in bytes."""
+
+    term_starts: np.ndarray
+    flagged_terms: np.ndarray
+    vectors: np.ndarray
+    body_weight: float
+    encoding_starts: np.ndarray
+    encodings: np.ndarray
+
+
 @dataclass(frozen=True)
 class Reading:
     term_vectors: np.ndarray
@@ -31,12 +43,15 @@ class Reading:
     def theme_count(self) -> int:
         return 0 if self.themes is None else len(self.themes)
 
+    def texts(self, history: History) -> StoredTexts:
+        terms, encodings = history.threads.terms, history.threads.encodings
+        flagged, components = _read_only(terms.data, "<i4"), _read_only(encodings.data, "i1")
+        return StoredTexts(terms.starts, flagged, self.term_vectors, self.body_weight, encodings.starts, components)
+
     def encodings(self, history: History, threads: np.ndarray, first_axis: int = 0) -> np.ndarray:
         """[thread, dimension] unit rows, of the dimensions from `first_axis` on."""
-        column, vectors = history.threads.terms, self.term_vectors
-        encodings = np.empty((len(threads), vectors.shape[1] - first_axis), np.float32)
-        spans = column.starts[threads] // TERM_BYTES, column.starts[threads + 1] // TERM_BYTES
-        _encode_each(*spans, column.data.view("<i4"), vectors, self.body_weight, encodings)
+        encodings = np.empty((len(threads), self.term_vectors.shape[1] - first_axis), np.float32)
+        _encode_each(self.texts(history), threads.astype(np.int64, copy=False), encodings)
         return encodings
 
     def near_themes(self, history: History, threads: np.ndarray) -> NearThemes:
@@ -71,22 +86,40 @@ def encode_thread(flagged_terms: np.ndarray, vectors: np.ndarray, body_weight: f
         weight = np.float32(body_weight if term & (IN_TITLE | IN_BODY) == IN_BODY else 1)
         for axis in range(size):
             encoding[axis] += weight * vector[axis]
+    _normalise(encoding)
+
+
+@cached_njit(nogil=True, fastmath=True)
+def encode_stored(texts: StoredTexts, thread: int, encoding: np.ndarray) -> None:
+    """As `encode_thread`, unless the history has the thread's encoding."""
+    first, end = texts.encoding_starts[thread], texts.encoding_starts[thread + 1]
+    if first == end:
+        span = slice(texts.term_starts[thread] // TERM_BYTES, texts.term_starts[thread + 1] // TERM_BYTES)
+        encode_thread(texts.flagged_terms[span], texts.vectors, texts.body_weight, encoding)
+        return
+    for axis in range(len(encoding)):
+        encoding[axis] = texts.encodings[end - len(encoding) + axis]
+    _normalise(encoding)
+
+
+@cached_njit(nogil=True, fastmath=True)
+def _normalise(encoding: np.ndarray) -> None:
     square = np.float32(0)
-    for axis in range(size):
+    for axis in range(len(encoding)):
         square += encoding[axis] * encoding[axis]
     inverse = np.float32(1) / max(np.sqrt(square), np.float32(SMALLEST_NORM))
-    for axis in range(size):
+    for axis in range(len(encoding)):
         encoding[axis] *= inverse
 
 
 @cached_njit(nogil=True)
-def _encode_each(
-    firsts: np.ndarray,
-    ends: np.ndarray,
-    flagged_terms: np.ndarray,
-    vectors: np.ndarray,
-    body_weight: float,
-    encodings: np.ndarray,
-) -> None:
-    for row in range(len(encodings)):
-        encode_thread(flagged_terms[firsts[row] : ends[row]], vectors, body_weight, encodings[row])
+def _encode_each(texts: StoredTexts, threads: np.ndarray, encodings: np.ndarray) -> None:
+    for row, thread in enumerate(threads):
+        encode_stored(texts, thread, encodings[row])
+
+
+def _read_only(data: np.ndarray, kind: str) -> np.ndarray:
+    """So that a kernel is compiled once, however the column came about."""
+    view = data.view(kind)
+    view.flags.writeable = False
+    return view

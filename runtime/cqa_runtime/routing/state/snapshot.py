@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from cqa_runtime.routing.second_stage.precedent_features import reads_precedents
 from cqa_runtime.routing.state import keys
 from cqa_runtime.routing.state.events import Events
 from cqa_runtime.routing.state.features import person_features
@@ -12,7 +13,15 @@ from cqa_runtime.routing.state.reach import answer_chances
 from cqa_runtime.routing.state.reading import Reading
 from cqa_runtime.routing.state.record import record_of
 from cqa_runtime.routing.state.topics import Topics
-from cqa_runtime.store.model import CountTable, RouterModel, RouterState, UserMatrix, WaitState, Weights
+from cqa_runtime.store.model import (
+    MOST_PRECEDENTS,
+    CountTable,
+    RouterModel,
+    RouterState,
+    UserMatrix,
+    WaitState,
+    Weights,
+)
 from cqa_runtime.support.cpus import usable_cpus
 
 LATEST_ANSWERS = 4  # Of each person, whose ages the state keeps.
@@ -42,6 +51,8 @@ def refreshed(model: RouterModel) -> RouterModel:
     standard, waiting = standardised(features, first), None
     if model.waited:
         waiting = WaitState(hidden=_hidden(standard, model.waited), answer_ages=morning.latest_answers(LATEST_ANSWERS))
+    signals = model.manifest.signals
+    features_read = [*signals.pair_features, *(signals.wait_features if model.waited else ())]
     state = RouterState(
         counts=pack_counts(morning.counts(model.keys.shares, by_slot, threads=usable_cpus())),
         slots=np.argsort(by_slot).astype(np.int32),
@@ -53,6 +64,7 @@ def refreshed(model: RouterModel) -> RouterModel:
         contact_bonuses=contacts.data * first["contact"],
         record=record_of(morning, topic_lengths),
         waiting=waiting,
+        past=morning.past_answers(MOST_PRECEDENTS) if reads_precedents(features_read) else None,
         answer_chances=answer_chances(morning),
     )
     return replace(model, users=users, state=state)

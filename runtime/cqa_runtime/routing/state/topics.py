@@ -4,7 +4,7 @@ import numpy as np
 
 from cqa_runtime.routing.state.events import Events
 from cqa_runtime.routing.state.morning import Morning
-from cqa_runtime.routing.state.reading import encode_thread
+from cqa_runtime.routing.state.reading import StoredTexts, encode_stored
 from cqa_runtime.support.compiling import cached_njit
 from cqa_runtime.support.cpus import usable_cpus
 from cqa_runtime.support.pipeline import in_background
@@ -30,10 +30,10 @@ class Topics:
         self._sums = np.empty((np.count_nonzero(~is_superseded), vectors.shape[1]), np.float32)
         gaps = np.diff(events.time, prepend=events.time[:1]).clip(0) * events.dated
         carried = (np.exp2(-gaps / _HALF_LIFE) * follows_own).astype(np.float32)
-        terms = events.term_starts, events.flagged_terms, vectors, events.reading.body_weight
+        texts = events.reading.texts(events.history)
 
         def add_up(span: slice) -> None:
-            _running_sums(events.thread[span], carried[span], self._rows[span], *terms, self._sums)
+            _running_sums(events.thread[span], carried[span], self._rows[span], texts, self._sums)
 
         cuts = np.unique(np.searchsorted(events.user, events.user[::_EVENTS_PER_JOB])).tolist()
         list(in_background(add_up, map(slice, cuts, [*cuts[1:], None]), usable_cpus()))
@@ -48,20 +48,13 @@ class Topics:
 
 @cached_njit(nogil=True, fastmath=True)
 def _running_sums(
-    threads: np.ndarray,
-    carried: np.ndarray,
-    rows: np.ndarray,
-    term_starts: np.ndarray,
-    flagged_terms: np.ndarray,
-    vectors: np.ndarray,
-    body_weight: float,
-    sums: np.ndarray,
+    threads: np.ndarray, carried: np.ndarray, rows: np.ndarray, texts: StoredTexts, sums: np.ndarray
 ) -> None:
     """At each event the sum so far fades to the share `carried`, and gains the encoding of the event's thread."""
-    size = vectors.shape[1]
+    size = sums.shape[1]
     total, encoding = np.zeros(size, np.float32), np.empty(size, np.float32)
     for event, thread in enumerate(threads):
-        encode_thread(flagged_terms[term_starts[thread] : term_starts[thread + 1]], vectors, body_weight, encoding)
+        encode_stored(texts, thread, encoding)
         for axis in range(size):
             total[axis] = total[axis] * carried[event] + encoding[axis]
         if rows[event] != _NOT_KEPT:

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy import sparse
 
 from cqa_runtime.posts.timeline import VOTES_SETTLE
+from cqa_runtime.routing.second_stage.precedents import Precedents
 from cqa_runtime.routing.second_stage.waiting import LONGEST_WAIT, SHORTEST_WAIT
 from cqa_runtime.routing.state import keys
 from cqa_runtime.routing.state.events import Events, in_days
@@ -18,6 +20,7 @@ from cqa_runtime.routing.state.reading import Reading
 from cqa_runtime.routing.state.topics import Topics
 from cqa_runtime.store.history import History
 from cqa_runtime.store.manifest import Signals
+from cqa_runtime.store.model import PastAnswers
 from cqa_runtime.support.columns import ABSENT, starts_of
 from cqa_runtime.support.console import progress
 from cqa_runtime.support.cpus import usable_cpus
@@ -37,8 +40,8 @@ _FEWEST_DAYS = 5
 # Waits are drawn from a log-normal distribution with this median, in days, and this spread.
 _USUAL_WAIT, _WAIT_SPREAD = 0.25, 1.0
 # A moment costs a pass over all answers, so a long history gets fewer, each with more of its open questions.
-_MOST_MOMENTS, _FEWEST_MOMENTS, _ANSWERS_PASSED_OVER = 1500, 24, 40_000_000
-_MOST_WAITING_QUESTIONS = 16_000
+_MOST_MOMENTS, _FEWEST_MOMENTS, _ANSWERS_PASSED_OVER = 4000, 24, 250_000_000
+_MOST_WAITING_QUESTIONS = 30_000
 _DRAWS_PER_QUESTION = 3
 
 
@@ -55,7 +58,8 @@ class Day:
     askers: np.ndarray  # Rows of the history's people, or ABSENT.
     # [question, user] 1 for the best answerer, `other_answerers` for the rest.
     labels: sparse.csr_array
-    waits: np.ndarray | None = None  # In days.
+    asked: np.ndarray  # In days.
+    waits: np.ndarray | None = None
 
 
 class Candidates(NamedTuple):
@@ -72,6 +76,19 @@ class Replay:
     def __init__(self, events: Events, signals: Signals, since: float) -> None:
         self.events, self.signals = events, signals
         self._topics = Topics(events, since)
+
+    @cached_property
+    def precedents(self) -> Precedents:
+        """Of everyone in `events.users`, with times since 1970."""
+        events = self.events
+        answers = PastAnswers(
+            starts=starts_of(np.bincount(events.user)),
+            threads=events.thread,
+            times=events.time * events.dated,
+            delays=events.delay,
+            is_first=events.is_first,
+        )
+        return Precedents(answers, events.history, events.reading)
 
     def candidates(self, day: float) -> Candidates:
         morning = Morning(self.events, day)
@@ -128,18 +145,20 @@ class Examples:
         asked, answered = events.asked[threads], events.first_answered[threads]
         waits = _USUAL_WAIT * random.lognormal(0, _WAIT_SPREAD, (_DRAWS_PER_QUESTION, len(threads)))
         drawn = asked + waits.clip(2 * SHORTEST_WAIT, LONGEST_WAIT)
-        most = int(np.clip(_ANSWERS_PASSED_OVER // len(events.time), _FEWEST_MOMENTS, _MOST_MOMENTS))
-        moments = np.unique(random.permutation(drawn[drawn < answered])[:most])
-        groups = []
-        for moment in moments:
-            recent = np.arange(*np.searchsorted(asked, [moment - LONGEST_WAIT - SHORTEST_WAIT, moment - SHORTEST_WAIT]))
-            still_open = recent[answered[recent] > moment]
-            # Short waits are the commoner ones to route, but fill less of the three days.
-            odds = random.exponential(size=len(still_open)) * (moment - asked[still_open] + _USUAL_WAIT)
-            groups.append(threads[still_open[np.argsort(odds)[: _MOST_WAITING_QUESTIONS // len(moments)]]])
-        if not groups:
+        draws, rows = np.nonzero(drawn < answered)
+        kept = random.permutation(len(rows))[:_MOST_WAITING_QUESTIONS]
+        rows, drawn = rows[kept], drawn[draws[kept], rows[kept]]
+        if not len(rows):
             return []
-        return self._days(moments, np.concatenate(groups), np.array(list(map(len, groups))), has_waited=True)
+        # Questions share moments: each goes to the nearest, if it is open then.
+        most = int(np.clip(_ANSWERS_PASSED_OVER // len(events.time), _FEWEST_MOMENTS, _MOST_MOMENTS))
+        moments = np.unique(np.quantile(drawn, np.linspace(0, 1, most), method="nearest"))
+        nearest = moments[np.searchsorted((moments[:-1] + moments[1:]) / 2, drawn)]
+        waits = nearest - asked[rows]
+        is_open = (waits >= SHORTEST_WAIT) & (waits <= LONGEST_WAIT) & (nearest < answered[rows])
+        moments, rows = np.unique([nearest[is_open], rows[is_open]], axis=1)
+        numbers, sizes = np.unique(moments, return_counts=True)
+        return self._days(numbers, threads[rows.astype(np.int64)], sizes, has_waited=True)
 
     def _days(self, numbers: np.ndarray, threads: np.ndarray, sizes: np.ndarray, has_waited: bool) -> list[Day]:
         events, settings = self._events, self._settings
@@ -165,6 +184,7 @@ class Examples:
                 context=context[rows],
                 askers=askers[rows],
                 labels=labels[rows],
+                asked=events.asked[threads[rows]],
                 waits=None if waits is None else waits[rows],
             )
             for number, rows in zip(numbers.tolist(), map(slice, starts[:-1], starts[1:]), strict=True)

@@ -1,7 +1,7 @@
 """What the router takes a question to mean: the community's own term vectors, beside a pretrained encoder's."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from msgspec import structs
@@ -12,11 +12,15 @@ from cqa_runtime.posts.threads import Thread
 from cqa_runtime.routing.state import keys
 from cqa_runtime.routing.state.events import encode_terms
 from cqa_runtime.routing.state.reading import Reading
+from cqa_runtime.store.history import History
 from cqa_runtime.store.model import Weights
+from cqa_runtime.store.tables import quantised
+from cqa_runtime.support.columns import Blobs, starts_of
 from cqa_runtime.support.console import log
 from cqa_runtime.support.errors import CqaError
 from cqa_runtime.text.sentences import sentence_text
 from cqa_train.corpus import Corpus
+from cqa_train.methods.router.borrowing import borrowed_words
 from cqa_train.methods.router.evidence import term_evidence
 from cqa_train.methods.router.settings import Settings
 from cqa_train.methods.router.terms import Terms
@@ -27,9 +31,8 @@ from cqa_train.vectors.pretrained import MOST_PIECES, SentenceEncoder
 # The latest questions are encoded, up to this many word pieces. More teach the term vectors next to nothing.
 _PIECES_DISTILLED = 350_000
 _MOST_QUESTIONS_DISTILLED = 15_000
+_MOST_THREADS_ENCODED = 100_000  # With encoder=transformer. Older ones keep their term vectors.
 _MOST_WORDS_ENCODED = 30_000
-# A small history has few words of its own, so it also takes the commonest of the encoder's.
-_GENERAL_WORDS, _THREADS_WITH_ENOUGH_WORDS = 12_000, 20_000
 _THREADS_PER_THEME, _FEWEST_THEMES, _MOST_THEMES = 4, keys.THEMES_PER_QUESTION + 2, 480
 # Each update compares every thread with every theme.
 _MOST_THEME_COMPARISONS, _THEMES_OF_ANY_LARGE_HISTORY = 150_000_000, 96
@@ -95,7 +98,7 @@ def fit_meaning(corpus: Corpus, settings: Settings, seed: int) -> Meaning:
     encoder = _chosen_encoder(corpus, settings)
     if encoder is not None:
         return _with_pretrained(corpus, encoder, settings, seed)
-    terms = Terms(corpus, settings, _general_words(corpus, None))
+    terms = Terms(corpus, settings, borrowed_words(corpus, None))
     vectors = terms.svd_vectors(settings.dimensions)
     return Meaning(terms, _reading(terms, vectors, vectors.shape[1], settings, seed), term_evidence(terms))
 
@@ -111,10 +114,9 @@ def _chosen_encoder(corpus: Corpus, settings: Settings) -> SentenceEncoder | Non
 
 
 def _with_pretrained(corpus: Corpus, encoder: SentenceEncoder, settings: Settings, seed: int) -> Meaning:
-    terms = Terms(corpus, settings, _general_words(corpus, encoder))
-    # A transformer router encodes all the questions that it learns from anyway.
+    terms = Terms(corpus, settings, borrowed_words(corpus, encoder))
     is_transformer = settings.encoder == "transformer"
-    most = settings.max_questions if is_transformer else _MOST_QUESTIONS_DISTILLED
+    most = _MOST_THREADS_ENCODED if is_transformer else _MOST_QUESTIONS_DISTILLED
     texts = list(map(sentence_text, corpus.threads[-most:]))
     pieces = encoder.pieces(texts)
     pieces_from_end = np.cumsum(list(map(len, reversed(pieces))))
@@ -134,15 +136,17 @@ def _with_pretrained(corpus: Corpus, encoder: SentenceEncoder, settings: Setting
     if is_transformer:
         known = dict(zip(texts[-count:], projection(encodings), strict=True))
         meaning.transformer = Transformer(encoder, projection, corpus.threads, known)
+        rows, nothing_lacks = np.arange(terms.threads)[-count:], np.zeros(count, bool)
+        terms.history = _with_encodings(terms.history, meaning.encode(rows, bags, nothing_lacks, nothing_lacks))
     return meaning
 
 
-def _general_words(corpus: Corpus, encoder: SentenceEncoder | None) -> list[str]:
-    """Even without an encoder there are the function words, which must not look strange in a small history."""
-    if len(corpus.threads) >= _THREADS_WITH_ENOUGH_WORDS or not pretrained.is_english(corpus.threads):
-        return []
-    common = encoder.common_words(_GENERAL_WORDS) if encoder else []
-    return list(dict.fromkeys([*sorted(pretrained.ENGLISH_FUNCTION_WORDS), *common]))
+def _with_encodings(history: History, latest: np.ndarray) -> History:
+    """With these as the encodings of its last threads."""
+    sizes = np.zeros(len(history.threads), np.int64)
+    sizes[-len(latest) :] = latest.shape[1]
+    column = Blobs(starts_of(sizes), quantised(latest).view(np.uint8).ravel())
+    return replace(history, threads=replace(history.threads, encodings=column))
 
 
 def _encoded_alone(terms: Terms, encoder: SentenceEncoder) -> np.ndarray:

@@ -43,7 +43,7 @@ from cqa_train.ranking import IMPOSSIBLE
 
 deploy = refreshed
 
-_FRESH_PRIOR, _WAITED_PRIOR = 15.0, 40.0
+_FRESH_PRIOR, _WAITED_PRIOR = 15.0, 1000.0
 _FEWEST_WAITING_QUESTIONS = 20
 _QUESTIONS_FOR_RECORD = 4 * FEWEST_QUESTIONS
 
@@ -76,6 +76,7 @@ def fit_method(corpus: Corpus, settings: Settings, options: Options) -> RouterMo
     waited = stages.fit_waited(waiting, fresh)
     stages.calibrate_record(days)
     training = {"dated": events.dated, "pretrained": meaning.provenance, "first_stage": first_report} | stages.report
+    training["keeps_encodings"] = meaning.transformer is not None
     return RouterModel(
         manifest=Manifest(
             method="router", encoder=settings.encoder, shortlist=settings.shortlist, signals=signals, training=training
@@ -175,6 +176,7 @@ def reference(run: RouterModel, deployed: RouterModel, questions: Sequence[Threa
         context=batch.context,
         askers=batch.askers,
         labels=sparse.csr_array((len(scores), len(today.events.users))),
+        asked=today.day - batch.ages,
     )
     lists = Shortlister(replay, run.first, run.keys, run.manifest.shortlist).describe(day, candidates, best)
     reranked = second(*map(torch.from_numpy, (lists.pairs, lists.people[lists.rows], lists.context))).numpy()

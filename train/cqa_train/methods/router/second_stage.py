@@ -29,7 +29,7 @@ _STARTING_WEIGHTS = {
     "first_stage": 1.0,
 }
 # A wait changes mostly how much each feature counts, so then the linear unit is held back less than the others.
-_LINEAR_STIFFNESS = 0.1
+_LINEAR_STIFFNESS = 0.02
 _QUESTIONS_SAMPLED = 4000
 _OLDEST_WEIGHT = 0.25  # Next to the latest question's.
 _LAST_PASS_RATE = 0.2  # As a share of the first epoch's.

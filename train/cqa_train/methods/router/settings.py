@@ -7,7 +7,9 @@ import msgspec
 
 from cqa_train.settings import Count, NonNegative, Positive, Schedule, Share
 
-Signal = Literal["words", "tags", "hours", "weekday", "style", "asker", "topics", "themes", "second-stage", "waiting"]
+Signal = Literal[
+    "words", "tags", "hours", "weekday", "style", "asker", "topics", "themes", "second-stage", "waiting", "precedents"
+]
 
 
 class Settings(Schedule, kw_only=True, frozen=True):

@@ -11,7 +11,8 @@ from cqa_runtime.backends.cpu.scan import Scanner
 from cqa_runtime.backends.pruning import Limits
 from cqa_runtime.routing.second_stage.base import Tables, no_themes, pair_feature_names, question_keys
 from cqa_runtime.routing.second_stage.compiled import pair_features
-from cqa_runtime.routing.second_stage.waiting import wait_features
+from cqa_runtime.routing.second_stage.precedent_features import PRECEDENT_FEATURES, Questions, reads_precedents
+from cqa_runtime.routing.second_stage.waiting import WAIT_FEATURES, wait_features
 from cqa_runtime.routing.state.keys import THEMES_PER_QUESTION
 from cqa_runtime.routing.state.morning import Morning
 from cqa_runtime.routing.state.record import record_of
@@ -44,9 +45,8 @@ class Shortlister:
 
     def of_days(self, days: Sequence[Day], title: str, by_record: bool = False) -> Shortlists:
         """For all their questions, in half precision. Each day is written into place as it comes."""
-        signals, starts = self.replay.signals, starts_of(np.array([len(day.threads) for day in days]))
-        features = len(signals.pair_features) + len(signals.wait_features) * (days[0].waits is not None)
-        pairs = np.empty((starts[-1], self.size, features), np.float16)
+        starts = starts_of(np.array([len(day.threads) for day in days]))
+        pairs = np.empty((starts[-1], self.size, len(self._features_read(days[0]))), np.float16)
         rows, labels = np.empty(pairs.shape[:2], np.int32), np.empty(pairs.shape[:2], np.float32)
         people, listed = [], 0
 
@@ -79,12 +79,30 @@ class Shortlister:
         slots.flags.writeable = volumes.flags.writeable = False  # As in scoring, so that the kernel is compiled once.
         tables = Tables.of(counts, slots, volumes, len(signals.channels))
         pairs = pair_features(tables, asked._replace(rows=renumbered.astype(np.int32)), rows, best.scores)
-        pairs = pairs[..., list(map(pair_feature_names(signals.channels).index, signals.pair_features))]
+        blocks, computed, read = [pairs], pair_feature_names(signals.channels), self._features_read(day)
+        if reads_precedents(read):
+            blocks.append(self._precedent_features(day, morning, best.users))
+            computed += PRECEDENT_FEATURES
         if day.waits is not None:
             ages = morning.latest_answers(LATEST_ANSWERS)[listed][rows]
-            pairs = np.concatenate([pairs, wait_features(ages, day.waits, day.waits)], axis=2)
+            blocks.append(wait_features(ages, day.waits, day.waits))
+            computed += WAIT_FEATURES
+        pairs = np.concatenate(blocks, axis=2)[..., list(map(computed.index, read))]
         labels = np.take_along_axis(day.labels[:, morning.people[listed]].toarray(), rows, axis=1) * (rows != NOBODY)
         return Shortlists(pairs, standardised(candidates.features[listed], self.first), rows, day.context, labels)
+
+    def _features_read(self, day: Day) -> list[str]:
+        signals = self.replay.signals
+        return [*signals.pair_features, *(() if day.waits is None else signals.wait_features)]
+
+    def _precedent_features(self, day: Day, morning: Morning, people: np.ndarray) -> np.ndarray:
+        events = morning.events
+        waits = np.zeros(len(people), np.float32) if day.waits is None else day.waits.astype(np.float32)
+        questions = Questions(day.encodings, day.asked, waits, events.layout.has_hour(day.context))
+        users = np.where(people == NOBODY, NOBODY, morning.people[people])
+        return self.replay.precedents.features(
+            questions, users, morning.day * events.dated, counts=np.diff(morning.bounds)[people]
+        )
 
     def _best(self, day: Day, morning: Morning, users: UserMatrix) -> TopK:
         """With the scan that scoring uses, padded to the shortlist's size."""

@@ -1,6 +1,7 @@
 """Which of the named features and channels a new router reads."""
 
 from cqa_runtime.routing.second_stage.base import pair_feature_names
+from cqa_runtime.routing.second_stage.precedent_features import FRESH_PRECEDENT_FEATURES, PRECEDENT_FEATURES
 from cqa_runtime.routing.second_stage.waiting import WAIT_FEATURES
 from cqa_runtime.routing.state.features import PERSON_FEATURES
 from cqa_runtime.routing.state.keys import channel_names
@@ -18,9 +19,11 @@ _UNSTEADY = "theme.strongest"
 def chosen_signals(settings: Settings) -> Signals:
     context = [name for signal, names in _CHANNELS.items() if signal not in settings.without for name in names]
     channels = channel_names(context, has_themes="themes" not in settings.without)
+    precedents = [] if "precedents" in settings.without else PRECEDENT_FEATURES
+    always = [name for name in precedents if name in FRESH_PRECEDENT_FEATURES and settings.encoder == "transformer"]
     return Signals(
         person_features=[name for name in PERSON_FEATURES if name not in _RETIRED_FEATURES],
         channels=channels,
-        pair_features=[name for name in pair_feature_names(channels) if name != _UNSTEADY],
-        wait_features=list(WAIT_FEATURES),
+        pair_features=[name for name in pair_feature_names(channels) if name != _UNSTEADY] + always,
+        wait_features=[*WAIT_FEATURES, *(name for name in precedents if name not in always)],
     )
