@@ -6,6 +6,7 @@ import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from statistics import mean, stdev
 
 from benchmarks.accuracy_runs import COMMUNITIES, MODES, SMALL_SIZES, Trial
 from benchmarks.common import arguments, hardware, print_table
@@ -92,8 +93,13 @@ def show_small(results):
 
     sizes = list(map(str, SMALL_SIZES))
     pooled = {size: [sample for result in results.values() for sample in result[size]] for size in sizes}
-    title = "Mean MRR over random samples of threads: the router (the best baseline)"
+    title = "Mean MRR over samples of threads: the router (the best baseline)"
     show(title, results | {"all": pooled}, lambda result: {size: cell(result[size]) for size in sizes}, "Threads")
+    for size, samples in pooled.items():
+        best = max(samples[0].keys() - {"router"}, key=lambda method: sum(sample[method] for sample in samples))
+        leads = [sample["router"] - sample[best] for sample in samples]
+        margin = 1.96 * stdev(leads) / math.sqrt(len(leads))
+        print(f"{size} threads, {len(leads)} samples: the lead over {best} is {mean(leads):+.3f} ± {margin:.3f} (95%)")
 
 
 def show_ablation(results):

@@ -2,11 +2,14 @@
 
 import json
 import random
+from collections import defaultdict
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from statistics import median
 from typing import get_args
+from unittest.mock import patch
 
 import numpy as np
 
@@ -14,6 +17,7 @@ from benchmarks.common import command, remembered, run
 from benchmarks.workloads import write_lines
 from cqa_runtime.formats.text import numbered_lines
 from cqa_runtime.routing.router import Router
+from cqa_runtime.support.errors import CqaError
 from cqa_train.corpus import Corpus
 from cqa_train.evaluation import routers
 from cqa_train.evaluation.baselines import baselines_for
@@ -27,10 +31,12 @@ from cqa_train.evaluation.searches import sentence_vectors
 from cqa_train.loop import Options
 from cqa_train.methods.router.settings import Signal
 from cqa_train.training import fit_run
+from cqa_train.vectors import pretrained
 from cqa_train.vectors.pretrained import default_encoder, open_encoder
 
 COMMUNITIES = ("physics", "osm-help", "titanium", "onstartups", "v2ex", "urho3d")  # The slowest first.
-SMALL_SIZES = {50: 6, 200: 3, 1000: 1}  # Threads in a sample, and samples per community.
+SMALL_SIZES = {50: 80, 200: 20, 1000: 4}  # Threads in a sample, and samples per community.
+STRETCH = 3  # Every other sample is drawn from a stretch of this many times its size, as a young community's would be.
 SWAPPED_QUESTIONS = 300
 CAKE = "How long should I bake a lemon sponge cake, and with how much butter and sugar?"
 
@@ -113,19 +119,47 @@ def quick(trial):
 
 
 def small(trial):
-    """the router against the baselines, on random samples of 50, 200 and 1,000 threads"""
+    """the router against the baselines, on samples of 50, 200 and 1,000 threads"""
     threads = list(trial.split.test.threads.values())
-    encoder, chance = open_encoder(default_encoder(threads)), random.Random(trial.seed)
-    results = {size: [] for size in SMALL_SIZES}
-    for size, samples in SMALL_SIZES.items():
-        for _ in range(samples):
-            split = split_by_time(Corpus.of({thread.id: thread for thread in chance.sample(threads, size)}))
-            if scorable(mornings(split.test)):
-                results[size].append(against_baselines(split, trial.trained(split.test.past()), encoder))
+    chance, results = random.Random(trial.seed), {size: [] for size in SMALL_SIZES}
+    with each_text_encoded_once():
+        for size, samples in SMALL_SIZES.items():
+            for number in range(samples):
+                first = chance.randrange(len(threads) - STRETCH * size)
+                sample = chance.sample(threads[first : first + STRETCH * size] if number % 2 else threads, size)
+                if split := testable_split(sample):
+                    results[size].append(against_baselines(split, trial.trained(split.test.past())))
     return results
 
 
-def against_baselines(split, model, encoder):
+def testable_split(threads):
+    try:
+        split = split_by_time(Corpus.of({thread.id: thread for thread in threads}))
+    except CqaError:  # They were all asked on a day or two.
+        return None
+    return split if scorable(mornings(split.test)) else None
+
+
+@contextmanager
+def each_text_encoded_once():
+    """Most of a small history's training is spent on words that every sample has."""
+    encode, known = pretrained.SentenceEncoder.encode, defaultdict(dict)
+
+    def remembering(encoder, texts, limit=pretrained.MOST_PIECES):
+        vectors = known[encoder.name, limit]
+        new = [text for text in texts if text not in vectors]
+        vectors.update(zip(new, encode(encoder, new, limit), strict=True))
+        return np.array([vectors[text] for text in texts], np.float32).reshape(len(texts), encoder.size)
+
+    with (
+        patch.object(pretrained.SentenceEncoder, "encode", remembering),
+        patch.object(pretrained, "open_encoder", cache(pretrained.open_encoder)),
+    ):
+        yield
+
+
+def against_baselines(split, model):
+    encoder = pretrained.choose_encoder(pretrained.AUTO, split.test.past().threads)
     on_dev, on_test = baselines_for(split, sentence_vectors(split, encoder))
     days, board = mornings(split.test), Scoreboard()
     for day, current in replayed({"router": model}, days):

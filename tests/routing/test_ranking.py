@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pytest
+from msgspec import structs
 
 from cqa_runtime import CqaError, Router
 from cqa_runtime.jobs.updating import updated
@@ -16,7 +17,10 @@ from cqa_runtime.routing.state.reading import Reading
 from cqa_runtime.routing.state.snapshot import morning_of
 from cqa_runtime.store import folder
 from cqa_train.corpus import Corpus
+from cqa_train.methods.router import days as replayed_days
 from cqa_train.methods.router import deploy
+from cqa_train.methods.router.meaning import fit_meaning
+from cqa_train.methods.router.settings import Settings
 from cqa_train.training import fit_run
 from support import PLAIN_ROUTER, users_of
 
@@ -140,6 +144,33 @@ def test_confidence_falls_when_the_community_answers_less(office, router):
     later = updated(office, office_threads(END, 300, answered=0.3), END + timedelta(300))
     before, after = (each.route(TAX).experts[0].confidence for each in (router, Router(later, "numpy")))
     assert after == pytest.approx(before * 0.3 / 0.8, abs=0.1)
+
+
+def test_confidence_follows_how_often_the_askers_questions_are_answered(office):
+    """Nobody answered any of `solo`'s 24 questions, of which about 19 would have been for anyone else."""
+    asked = [Thread(id=f"solo {n}", title=TAX, asker="solo", created=END - timedelta(10 + n / 10)) for n in range(24)]
+    others = [structs.replace(thread, asker="crowd") for thread in office_threads().values()]
+    router = Router(updated(office, {thread.id: thread for thread in (*others, *asked)}), "numpy")
+    stranger, solo = (router.route({"title": TAX, "asker": asker}).experts[0] for asker in ("stranger", "solo"))
+    assert solo.score == pytest.approx(stranger.score, abs=0.3)
+    assert solo.confidence / stranger.confidence == pytest.approx(8 / (8 + 19), abs=0.04)
+
+
+def test_training_meets_nearly_every_question_that_waited_and_only_while_it_is_open(monkeypatch):
+    monkeypatch.setattr(replayed_days, "_MOST_MOMENTS", 200)
+    corpus, settings = Corpus.of(office_threads(), END), Settings(pretrained="none")
+    meaning = fit_meaning(corpus, settings, seed=0)
+    events = replayed_days.replayable_events(
+        meaning.terms.history, keys.KeyLayout(["word", "tag", "asker"]), meaning.reading, END
+    )
+    moments = replayed_days.Examples(events, meaning, settings, seed=0, dev_size=None).waiting()
+    assert len(moments) <= 200
+    for moment in moments:
+        assert (events.asked[moment.threads] < moment.number).all()
+        assert (events.first_answered[moment.threads] > moment.number).all()
+    delays = events.first_answered - events.asked
+    slow = np.flatnonzero((delays > 0.3) & (delays < 1))
+    assert np.isin(slow, np.concatenate([moment.threads for moment in moments])).mean() > 0.8
 
 
 @pytest.mark.parametrize("limit", [{"exclude": ["regular"]}, {"candidates": ["taxpro"]}])

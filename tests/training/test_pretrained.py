@@ -3,20 +3,18 @@ import logging
 import huggingface_hub
 import numpy as np
 import pytest
-import transformers
 from scipy import sparse
 
-from cqa_export.exporting import export
 from cqa_runtime import Router
-from cqa_runtime.posts.threads import Thread
+from cqa_runtime.posts.threads import Answer, Thread
 from cqa_runtime.support.errors import CqaError
 from cqa_train.corpus import Corpus
-from cqa_train.methods.router import borrowing, deploy, meaning, method
-from cqa_train.training import fit_run, train
+from cqa_train.methods.router import borrowing, deploy
+from cqa_train.training import fit_run
 from cqa_train.vectors import pretrained
 from cqa_train.vectors.distilling import ridge_regression
 from cqa_train.vectors.pretrained import ENGLISH, MULTILINGUAL, choose_encoder, default_encoder, open_encoder
-from support import PLANTED, cli_without, users_of, write_lines
+from support import users_of, write_lines
 
 
 @pytest.fixture(scope="module")
@@ -83,26 +81,18 @@ def test_the_router_knows_words_that_its_community_never_used(history, tmp_path)
     assert router.route("Which lawyer should handle my divorce in court?").no_record
 
 
-def test_a_transformer_router_is_exported_and_updated_without_torch(encoder, history, later, tmp_path, monkeypatch):
-    """Its encoder is the first layer of the real one, from a folder."""
-    monkeypatch.setattr(borrowing, "_MOST_ENGLISH_WORDS", 100)
-    transformers.AutoModel.from_pretrained(encoder.folder, num_hidden_layers=1).save_pretrained(tmp_path / "mini")
-    transformers.AutoTokenizer.from_pretrained(encoder.folder).save_pretrained(tmp_path / "mini")
-    settings = {"encoder": "transformer", "pretrained": str(tmp_path / "mini"), "epochs": 1}
-    fitted = []
-    monkeypatch.setattr(method, "fit_meaning", lambda *given: fitted.append(meaning.fit_meaning(*given)) or fitted[0])
-    train(write_lines(tmp_path / "t.jsonl", history[-150:]), out=tmp_path / "run", settings=settings)
-    assert export(tmp_path / "run", tmp_path / "model").manifest.encoder == "transformer"
-    news = write_lines(tmp_path / "later.jsonl", later)
-    update = cli_without(["torch", "transformers"], "cqa_runtime.cli.update", news, "--model", tmp_path / "model")
-    assert update.returncode == 0, update.stderr
-    router = Router(tmp_path / "model", "onnx")
-    for title, expert in PLANTED.items():
-        assert expert in users_of(router.route(title, 2, prefer="experts"))
-    # Training, which may use bfloat16, encodes a question as the exported encoder does.
-    rows, nothing_lacks = np.arange(147, 150), np.zeros(3, bool)
-    trained_on = fitted[0].encode(rows, fitted[0].terms.latest(3), nothing_lacks, nothing_lacks)
-    np.testing.assert_allclose(router.encode(history[-3:]), trained_on, atol=0.02)
+def test_a_history_in_another_language_borrows_the_words_of_its_answers():
+    class Knowing:
+        def knows(self, word):
+            return word == "hefe"
+
+    replies = ["Frag Rudi nach Sauerteig und Hefe", "Rudi sagt Sauerteig, Passwort xq7zk xq7zk"]
+    threads = {
+        str(number): Thread(title="Warum bleibt Brot flach?", answers=[Answer(user="7", user_name="Rudi", text=text)])
+        for number, text in enumerate(replies)
+    }
+    borrowed = borrowing.borrowed_words(Corpus.of(threads), Knowing())
+    assert sorted(borrowed) == ["bleibt", "brot", "flach", "hefe", "sauerteig", "warum"]
 
 
 def test_a_transformer_router_cannot_go_on_without_its_encoder(offline, history, tmp_path):

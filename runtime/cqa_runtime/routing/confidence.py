@@ -9,7 +9,8 @@ import numpy as np
 
 from cqa_runtime.routing.batches import Batch
 from cqa_runtime.routing.preference import EXPERTS, Preference
-from cqa_runtime.store.model import RouterModel, UserMatrix, Weights
+from cqa_runtime.store.model import RouterModel, RouterState, UserMatrix, Weights
+from cqa_runtime.support.columns import ABSENT
 
 _DECIMALS = 4
 _LARGEST_LOG_SHARE = -0.02
@@ -52,12 +53,23 @@ def _by_kind(fitted: Weights, suffix: str, batch: Batch, prefer: Preference) -> 
 
 def confidence_by_share(model: RouterModel, scores: np.ndarray, batch: Batch, prefer: Preference) -> np.ndarray:
     """[question, place], for a batch that has been ranked."""
-    assert model.state is not None and model.state.answer_chances is not None
+    assert model.state is not None
     log_odds = share_log_odds(scores - batch.log_rivalry[prefer][:, None])
     for rows, curve in _by_kind(model.shares, "curve", batch, prefer):
         log_odds[rows] = np.interp(log_odds[rows], *curve)
-    ceilings = np.interp(batch.waits, *model.state.answer_chances) * batch.credit
+    ceilings = _chances_of_any_answer(model.state, batch) * batch.credit
     return (ceilings[:, None] / (1 + np.exp(-log_odds))).round(_DECIMALS)
+
+
+def _chances_of_any_answer(state: RouterState, batch: Batch) -> np.ndarray:
+    assert state.answer_chances is not None
+    usual = np.interp(batch.waits, *state.answer_chances)
+    odds = usual / (1 - usual)
+    if state.asker_odds is not None:
+        is_known = batch.askers != ABSENT
+        odds[is_known] *= state.asker_odds[batch.askers[is_known]]
+    chances: np.ndarray = odds / (1 + odds)
+    return chances
 
 
 def confidence_by_score(calibration: np.ndarray, scores: np.ndarray) -> np.ndarray:

@@ -121,6 +121,7 @@ class RouterState(Parts):
     past: PastAnswers | None = None
     # [2, knot] days waited, and the chance that one of the users answers after that.
     answer_chances: Annotated[np.ndarray | None, "answer_chances.npy"] = None
+    asker_odds: Annotated[np.ndarray | None, "askers.odds.npy"] = None  # [asker] a factor for the odds of that
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -9,7 +9,7 @@ from cqa_runtime.routing.state import keys
 from cqa_runtime.routing.state.events import Events
 from cqa_runtime.routing.state.features import person_features
 from cqa_runtime.routing.state.morning import Counts, Morning
-from cqa_runtime.routing.state.reach import answer_chances
+from cqa_runtime.routing.state.reach import reach_of
 from cqa_runtime.routing.state.reading import Reading
 from cqa_runtime.routing.state.record import record_of
 from cqa_runtime.routing.state.topics import Topics
@@ -65,7 +65,7 @@ def refreshed(model: RouterModel) -> RouterModel:
         record=record_of(morning, topic_lengths),
         waiting=waiting,
         past=morning.past_answers(MOST_PRECEDENTS) if reads_precedents(features_read) else None,
-        answer_chances=answer_chances(morning),
+        **reach_of(morning)._asdict(),
     )
     return replace(model, users=users, state=state)
 

@@ -26,10 +26,11 @@ _BUSIEST, _SAMPLED, _FEW_QUESTIONS = 256, 192, 16
 _MOST_DAYS = 1500
 _QUESTIONS_PER_BLOCK = 32
 _BUSYNESS = ("answers_30d", "answers_120d")
-# It starts as "whoever answered most lately, on this topic", which a tiny history need not learn.
-_STARTING_WEIGHTS = {"answers_10q": 0.28, "answers_60q": 0.3, "answers_30d": 0.25}
+# It starts as "whoever answered most lately, on this topic", which a tiny history need not learn. Focus adds to
+# someone's likeness to every question, so it is taken off again.
+_STARTING_WEIGHTS = {"answers_10q": 0.3, "answers_60q": 0.15, "answers_120d": 0.55, "focus": -1.5, "rivals": -0.45}
 # A few answers say less of someone's topics than many do. The gain rises with the log of the number of questions.
-_GAIN_BY_QUESTIONS = {50: 2.5, 2000: 6.0}
+_GAIN_BY_QUESTIONS = {50: 3.3, 2000: 6.0}
 
 
 class FirstStage(nn.Module):

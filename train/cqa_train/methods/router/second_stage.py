@@ -22,9 +22,10 @@ _POINTWISE_WEIGHT = 0.1
 _OUTPUT_SPREAD = 0.03
 # Before training, a score is this mix, which suits histories of 50 to 200 threads.
 _STARTING_WEIGHTS = {
-    "word.count_300d": 0.6,
-    "tag.count_300d": 0.2,
-    "theme.count_300d": 0.9,
+    "word.count_300d": 0.4,
+    "tag.share": 0.4,
+    "theme.count_300d": 0.6,
+    "theme.share": 0.4,
     "hour.count_300d": 0.3,
     "first_stage": 1.0,
 }
