@@ -84,7 +84,7 @@ class Corpus:
     @classmethod
     def read(
         cls,
-        paths: Iterable[PathLike],
+        paths: PathLike | Iterable[PathLike],
         until: datetime | None = None,
         removals: Removals | None = None,
         spooled: bool = False,

@@ -1,6 +1,5 @@
 """From threads files to a run folder."""
 
-import os
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from pathlib import Path
@@ -41,8 +40,7 @@ def train(
     folder.check_ours(out, "cqa-run")
     with training_device(device) as target:
         removals = Removals(None if forgotten_in is None else folder.load(forgotten_in, skip=["state"]))
-        paths = [threads] if isinstance(threads, str | os.PathLike) else threads
-        corpus = Corpus.read(paths, until and in_utc(until), removals, spooled=method == "router")
+        corpus = Corpus.read(threads, until and in_utc(until), removals, spooled=method == "router")
         del removals
         log.info("Training %s on %d threads, on %s.", method, len(corpus.threads), target)
         fingerprint = f"{method} {chosen} {seed} {corpus.fingerprint()}"

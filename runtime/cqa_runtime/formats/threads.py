@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 from collections.abc import Iterable, Iterator, MutableMapping
 from typing import Any
 
@@ -43,14 +44,14 @@ def read_threads(paths: Iterable[PathLike]) -> Iterator[Thread]:
 
 
 def read_merged(
-    paths: Iterable[PathLike], changes: bool = False, into: MutableMapping[str, Thread] | None = None
+    paths: PathLike | Iterable[PathLike], changes: bool = False, into: MutableMapping[str, Thread] | None = None
 ) -> MutableMapping[str, Thread]:
     """The threads of some files by key, in the order first met. Deleted posts are still there, marked.
 
     In a file of `changes`, a thread's id is enough, since its text may be known already.
     """
     threads = {} if into is None else into
-    for path in paths:
+    for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
         for line, thread in numbered_threads(path):
             key = thread_key(thread)
             try:

@@ -1,6 +1,5 @@
 """Folds new and changed threads into a model, without retraining."""
 
-import os
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from pathlib import Path
@@ -54,9 +53,8 @@ def update(
     until = until and in_utc(until)
     check_until(until)
     folder.read_manifest(model)  # Fails before a lock is left in a folder that holds no model.
-    paths = [threads] if isinstance(threads, str | os.PathLike) else threads
     names = [str(name) for name in ([forget] if np.isscalar(forget) else forget)]  # type: ignore[union-attr]
-    changes = read_merged(paths, changes=True, into=SpooledDict())
+    changes = read_merged(threads, changes=True, into=SpooledDict())
     with folder.locked(Path(model)) as path:
         current = folder.load(path, skip=["state"])
         was_live = ~current.history.threads.deleted

@@ -27,7 +27,7 @@ DEFAULT_CAPS = (10, 3, 1)
 
 
 def evaluate(
-    threads: Iterable[PathLike],
+    threads: PathLike | Iterable[PathLike],
     methods: Sequence[str] = (),
     *,
     until: datetime | None = None,
