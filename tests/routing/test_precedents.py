@@ -20,7 +20,7 @@ from cqa_runtime.store.tables import StoredThread
 from cqa_train.methods.router.days import Replay
 
 NOW, HOUR = datetime(2025, 3, 1, tzinfo=UTC), 1 / 24
-TODAY, READING = NOW.timestamp() / 86400, Reading(np.eye(4, dtype=np.float32))
+TODAY, READING = NOW.timestamp() / 86400, Reading(np.eye(4, dtype=np.float32), themes=np.ones((12, 1), np.float32))
 # Ann was first to answer on topic 2, ten hours after it was asked. On topic 3 she took two hours, and Bob was sooner.
 OLD_AGE, NEW_AGE = 81 - 1.125 * HOUR, 10 + 11.875 * HOUR
 QUESTION = Questions(np.array([[0, 0, 0.8, 0.6]], np.float32), np.array([-0.25]), np.float32([0.25]), np.array([True]))
@@ -65,6 +65,10 @@ BY_HAND = {
     **{f"like_{days}d": mean(days, 0.8, 0.6, 0, 2) for days in (10, 80, 320)},
     **{f"very_like_{days}d": log(mean(days, 0.8**3, 0.6**3, 0.01, 2)) for days in (10, 80, 320)},
     "likest": 0.8,
+    # In the last dimension alone, which stands for the pretrained half, only her newer answer is like the question.
+    **{f"like_{days}d_in_meaning": mean(days, 0, 1, 0, 2) for days in (10, 80, 320)},
+    **{f"very_like_{days}d_in_meaning": log(mean(days, 0, 1, 0.01, 2)) for days in (10, 80, 320)},
+    "likest_in_meaning": 1,
     **{
         f"{name}_{days}d": log(mean(days, nearness(1.125, *fall), nearness(12.125, *fall), 1, 3))
         for name, fall in {"next_hour": (1.5, 0.7), "next_hours": (6, 0.1)}.items()

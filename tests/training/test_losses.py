@@ -15,7 +15,7 @@ from cqa_train.methods.router.calibration import rising_curve
 from cqa_train.pairwise.answer_task import AnswerTask
 from cqa_train.pairwise.cnn import CnnSettings, TrainingCnn
 from cqa_train.pairwise.pairs import pair_hinge
-from cqa_train.ranking import listwise_loss
+from cqa_train.ranking import listwise_loss, smooth_reciprocal_rank
 from cqa_train.vectors.glove import cooccurrences
 
 NAN = float("nan")
@@ -115,3 +115,10 @@ def test_calibration_recovers_a_known_curve():
     scores = random.normal(-1, 2, 40_000)
     curve = rising_curve(scores, random.random(len(scores)) < 1 / (1 + np.exp(-(0.5 * scores - 1))))
     assert np.interp([-4, 0, 3], *curve) == pytest.approx([-3, -1, 0.5], abs=0.1)
+
+
+def test_the_smooth_reciprocal_rank_by_hand():
+    """Clearly third, level with one other for first, and off the list."""
+    scores = torch.tensor([[9.0, 5.0, 1.0, -1e4], [2.0, 2.0, -3.0, -1e4], [3.0, 2.0, 1.0, 0.0]])
+    is_best = torch.tensor([[0, 0, 1, 0], [0, 1, 0, 0], [0, 0, 0, 0]]) == 1
+    assert smooth_reciprocal_rank(scores, is_best, 0.15).tolist() == pytest.approx([1 / 3, 1 / 1.5, 0])

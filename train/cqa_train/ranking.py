@@ -21,6 +21,13 @@ def listwise_loss(scores: Tensor, labels: Tensor) -> Tensor:
     return -(scores.log_softmax(-1) * labels).sum(-1)
 
 
+def smooth_reciprocal_rank(scores: Tensor, is_best: Tensor, softness: float) -> Tensor:
+    """Of the one best person on the last axis, or 0 if there is none. A lead of well over `softness` counts in full."""
+    own = (scores * is_best).sum(-1, keepdim=True)
+    # They tie with themselves, which counts a half.
+    return is_best.any(-1) / (0.5 + ((scores - own) / softness).sigmoid().sum(-1))
+
+
 def standardiser(sample: np.ndarray, least_spread: float = 0.02) -> tuple[Tensor, Tensor]:
     """Each column's mean and inverse spread. A column that never varies is switched off, since its weight
     is never trained and it may vary later."""

@@ -17,7 +17,7 @@ from cqa_runtime.routing.second_stage.waiting import LONGEST_WAIT
 from cqa_runtime.routing.state.morning import MOST_HALVINGS
 from cqa_runtime.routing.state.reading import Reading
 from cqa_runtime.store.history import History
-from cqa_runtime.store.model import MOST_PRECEDENTS, PastAnswers
+from cqa_runtime.store.model import MOST_PRECEDENTS, SMALLEST_NORM, PastAnswers
 from cqa_runtime.store.tables import ENCODING_SCALE, quantised
 from cqa_runtime.support.columns import runs
 from cqa_runtime.support.compiling import cached_njit
@@ -46,6 +46,8 @@ class Precedents:
     def __init__(self, answers: PastAnswers, history: History, reading: Reading) -> None:
         self._answers, self._history, self._reading = answers, history, reading
         self._encodings = np.zeros((len(answers.threads), reading.term_vectors.shape[1]), np.int8)
+        size = self._encodings.shape[1]
+        self._own_size = size - (size if reading.themes is None else reading.themes.shape[1])
         self._is_encoded = np.zeros(len(answers.threads), bool)
 
     def features(
@@ -63,7 +65,7 @@ class Precedents:
             self._is_encoded[new] = True
         answers = _Answers(past.times, past.delays, past.is_first, self._encodings)
         questions = questions._replace(asked=questions.asked.astype(np.float64))
-        features: np.ndarray = _compare(answers, questions, today, firsts, ends)
+        features: np.ndarray = _compare(answers, questions, today, firsts, ends, self._own_size)
         return features
 
 
@@ -77,7 +79,9 @@ class _Answers(NamedTuple):
 
 
 @cached_njit(nogil=True)
-def _compare(answers: _Answers, questions: Questions, today: float, firsts: np.ndarray, ends: np.ndarray) -> np.ndarray:
+def _compare(
+    answers: _Answers, questions: Questions, today: float, firsts: np.ndarray, ends: np.ndarray, own_size: int
+) -> np.ndarray:
     """[question, place, feature] for the people whose answers are those from `firsts` up to `ends`."""
     features = np.zeros((*firsts.shape, _FEATURE_COUNT), np.float32)
     for row in range(len(features)):
@@ -87,7 +91,8 @@ def _compare(answers: _Answers, questions: Questions, today: float, firsts: np.n
             own = _Answers(answers.times[span], answers.delays[span], answers.is_first[span], answers.encodings[span])
             weights = _faded(own.times, today)
             line, column = features[row, place], 0
-            column = _write(line, column, _likeness(own, weights, questions.encodings[row]))
+            for cosines in _cosines(own.encodings, questions.encodings[row], own_size):
+                column = _write(line, column, _likeness(cosines, weights))
             if questions.has_hour[row]:
                 _write(line, column, _habits(own, weights, asked, wait))
             if wait > 0:
@@ -137,14 +142,26 @@ def _log_count(counted: np.ndarray, weights: np.ndarray) -> float:
 
 
 @cached_njit(nogil=True, fastmath=True)
-def _likeness(own: _Answers, weights: _Weights, encoding: np.ndarray) -> Likeness:
-    cosines, likest = np.empty(len(own.times)), 0.0
-    for at in range(len(cosines)):
-        product = np.float32(0)
-        for axis in range(len(encoding)):
-            product += encoding[axis] * np.float32(own.encodings[at, axis])
-        cosines[at] = product / ENCODING_SCALE
-        likest = max(likest, cosines[at])
+def _cosines(past: np.ndarray, encoding: np.ndarray, own_size: int) -> tuple[np.ndarray, np.ndarray]:
+    """[answer] of the whole encodings, and of their parts after the first `own_size` dimensions."""
+    whole, in_meaning = np.empty(len(past)), np.empty(len(past))
+    own, meaning = encoding[:own_size], encoding[own_size:]
+    square = (meaning * meaning).sum()
+    for at in range(len(past)):
+        past_own, past_meaning = past[at, :own_size], past[at, own_size:]
+        own_product = product = past_square = np.float32(0)
+        for axis in range(len(own)):
+            own_product += own[axis] * np.float32(past_own[axis])
+        for axis in range(len(meaning)):
+            product += meaning[axis] * np.float32(past_meaning[axis])
+            past_square += np.float32(past_meaning[axis]) ** 2
+        whole[at] = (own_product + product) / ENCODING_SCALE
+        in_meaning[at] = product / max(np.sqrt(square * past_square), SMALLEST_NORM)
+    return whole, in_meaning
+
+
+@cached_njit(nogil=True, fastmath=True)
+def _likeness(cosines: np.ndarray, weights: _Weights) -> Likeness:
     sharpened = np.maximum(cosines, 0) ** 3
     return Likeness(
         like_10d=_mean(cosines, weights.short, 0.0, 2.0),
@@ -153,7 +170,7 @@ def _likeness(own: _Answers, weights: _Weights, encoding: np.ndarray) -> Likenes
         very_like_10d=np.log(_mean(sharpened, weights.short, 0.01, 2.0)),
         very_like_80d=np.log(_mean(sharpened, weights.medium, 0.01, 2.0)),
         very_like_320d=np.log(_mean(sharpened, weights.long, 0.01, 2.0)),
-        likest=likest,
+        likest=max(cosines.max(), 0.0) if len(cosines) else 0.0,
     )
 
 

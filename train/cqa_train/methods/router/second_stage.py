@@ -16,9 +16,10 @@ from cqa_train.loop import Options, Task, fit
 from cqa_train.methods.router.days import Day
 from cqa_train.methods.router.settings import Settings
 from cqa_train.methods.router.shortlists import Shortlists
-from cqa_train.ranking import IMPOSSIBLE, listwise_loss, standardiser, with_enough_steps
+from cqa_train.ranking import IMPOSSIBLE, listwise_loss, smooth_reciprocal_rank, standardiser, with_enough_steps
 
 _POINTWISE_WEIGHT = 0.1
+_RANK_WEIGHT, _RANK_SOFTNESS = 4.0, 0.15
 _OUTPUT_SPREAD = 0.03
 # Before training, a score is this mix, which suits histories of 50 to 200 threads.
 _STARTING_WEIGHTS = {
@@ -142,6 +143,7 @@ class Reranking(Task):
         scores, labels = self.scores(batch), self.get_buffer("labels")[batch]
         pointwise = functional.binary_cross_entropy_with_logits(scores, (labels > 0).float(), reduction="none")
         losses = listwise_loss(scores, labels) + _POINTWISE_WEIGHT * pointwise.sum(1)
+        losses = losses + _RANK_WEIGHT * (1 - smooth_reciprocal_rank(scores, labels == 1, _RANK_SOFTNESS))
         if not self.training:
             return losses.mean()
         return (
