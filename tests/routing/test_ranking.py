@@ -157,7 +157,7 @@ def test_confidence_follows_how_often_the_askers_questions_are_answered(office):
 
 
 def test_training_meets_nearly_every_question_that_waited_and_only_while_it_is_open(monkeypatch):
-    monkeypatch.setattr(replayed_days, "_MOST_MOMENTS", 200)
+    monkeypatch.setattr(replayed_days, "_MOMENTS_BY_ANSWERS", {1000: 200})
     corpus, settings = Corpus.of(office_threads(), END), Settings(pretrained="none")
     meaning = fit_meaning(corpus, settings, seed=0)
     events = replayed_days.replayable_events(

@@ -93,5 +93,5 @@ def test_a_model_that_was_trained_without_encodings_gains_none(model):
 
 
 def test_it_can_be_back_tested(settings, home):
-    report = evaluate(home / "t.jsonl", settings=settings)
+    report, _ = evaluate(home / "t.jsonl", settings=settings)
     assert report["methods"]["router"]["mrr"] > report["methods"]["most-answers"]["mrr"]

@@ -40,7 +40,7 @@ _FEWEST_DAYS = 5
 # Waits are drawn from a log-normal distribution with this median, in days, and this spread.
 _USUAL_WAIT, _WAIT_SPREAD = 0.25, 1.0
 # A moment costs a pass over all answers, so a long history gets fewer, each with more of its open questions.
-_MOST_MOMENTS, _FEWEST_MOMENTS, _ANSWERS_PASSED_OVER = 4000, 24, 250_000_000
+_MOMENTS_BY_ANSWERS = {60_000: 4000, 120_000: 2000, 1_000_000: 24}
 _MOST_WAITING_QUESTIONS = 30_000
 _DRAWS_PER_QUESTION = 3
 
@@ -137,28 +137,31 @@ class Examples:
         return self._days(numbers, self._threads, sizes, has_waited=False)
 
     def waiting(self) -> list[Day]:
-        """Moments at which some question had gone unanswered for a while, each with the questions open then."""
-        events, threads, random = self._events, self._threads, self._random
-        threads = threads[keys.hours_of(events.asked[threads]) != keys.NO_KEY]
+        """Moments at which some question had gone unanswered for a while, each with some of those open then."""
+        events = self._events
         if not events.dated or "waiting" in self._settings.without:
             return []
-        asked, answered = events.asked[threads], events.first_answered[threads]
-        waits = _USUAL_WAIT * random.lognormal(0, _WAIT_SPREAD, (_DRAWS_PER_QUESTION, len(threads)))
-        drawn = asked + waits.clip(2 * SHORTEST_WAIT, LONGEST_WAIT)
-        draws, rows = np.nonzero(drawn < answered)
-        kept = random.permutation(len(rows))[:_MOST_WAITING_QUESTIONS]
-        rows, drawn = rows[kept], drawn[draws[kept], rows[kept]]
-        if not len(rows):
+        threads, drawn = self._drawn_moments()
+        if not len(threads):
             return []
         # Questions share moments: each goes to the nearest, if it is open then.
-        most = int(np.clip(_ANSWERS_PASSED_OVER // len(events.time), _FEWEST_MOMENTS, _MOST_MOMENTS))
-        moments = np.unique(np.quantile(drawn, np.linspace(0, 1, most), method="nearest"))
-        nearest = moments[np.searchsorted((moments[:-1] + moments[1:]) / 2, drawn)]
-        waits = nearest - asked[rows]
-        is_open = (waits >= SHORTEST_WAIT) & (waits <= LONGEST_WAIT) & (nearest < answered[rows])
-        moments, rows = np.unique([nearest[is_open], rows[is_open]], axis=1)
+        shared = np.unique(np.quantile(drawn, np.linspace(0, 1, _most_moments(events)), method="nearest"))
+        nearest = shared[np.searchsorted((shared[:-1] + shared[1:]) / 2, drawn)]
+        waits = nearest - events.asked[threads]
+        is_open = (waits >= SHORTEST_WAIT) & (waits <= LONGEST_WAIT) & (nearest < events.first_answered[threads])
+        moments, threads = np.unique([nearest[is_open], threads[is_open]], axis=1)
         numbers, sizes = np.unique(moments, return_counts=True)
-        return self._days(numbers, threads[rows.astype(np.int64)], sizes, has_waited=True)
+        return self._days(numbers, threads.astype(np.int64), sizes, has_waited=True)
+
+    def _drawn_moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """Threads, some of them repeated, and for each a moment before its first answer."""
+        events = self._events
+        timed = self._threads[keys.hours_of(events.asked[self._threads]) != keys.NO_KEY]
+        threads = self._random.permutation(np.repeat(timed, _DRAWS_PER_QUESTION))
+        waits = _USUAL_WAIT * self._random.lognormal(0, _WAIT_SPREAD, len(threads))
+        moments = events.asked[threads] + waits.clip(2 * SHORTEST_WAIT, LONGEST_WAIT)
+        kept = np.flatnonzero(moments < events.first_answered[threads])[:_MOST_WAITING_QUESTIONS]
+        return threads[kept], moments[kept]
 
     def _days(self, numbers: np.ndarray, threads: np.ndarray, sizes: np.ndarray, has_waited: bool) -> list[Day]:
         events, settings = self._events, self._settings
@@ -210,6 +213,11 @@ def places_among(people: np.ndarray, users: np.ndarray) -> np.ndarray:
     """Where each of `users` is in the ascending `people`, or -1."""
     places = np.searchsorted(people, users).clip(max=len(people) - 1)
     return np.where(people[places] == users, places, -1)
+
+
+def _most_moments(events: Events) -> int:
+    log_answers, log_moments = np.log(list(_MOMENTS_BY_ANSWERS.items())).T
+    return round(float(np.exp(np.interp(np.log(len(events.time)), log_answers, log_moments))))
 
 
 class _Lacks(NamedTuple):
