@@ -20,10 +20,10 @@ def imports():
                 yield from ((module, target) for target in targets & sources.keys())
 
 
-@pytest.mark.parametrize("depth", [2, None], ids=["folders", "modules"])
-def test_imports_have_no_cycle(depth):
+@pytest.mark.parametrize("depth, fewest", [(1, 3), (2, 20), (None, 20)], ids=["packages", "folders", "modules"])
+def test_imports_have_no_cycle(depth, fewest):
     needs = defaultdict(set)
     for module, target in imports():
         if module[:depth] != target[:depth]:
             needs[module[:depth]].add(target[:depth])
-    assert len(list(TopologicalSorter(needs).static_order())) > 20
+    assert len(list(TopologicalSorter(needs).static_order())) >= fewest

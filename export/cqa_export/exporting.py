@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from cqa_export.graphs import encoder_graph, ranker_graph, token_lengths
+from cqa_export.graphs import ranker_graph, token_lengths
 from cqa_export.parity import check_ranker, check_rankings, check_router, trial_questions
 from cqa_export.succession import succeeding
 from cqa_runtime.backends.tensorrt.provenance import check_tensorrt, provenance
@@ -18,6 +18,7 @@ from cqa_runtime.support.errors import CqaError
 from cqa_runtime.support.files import PathLike
 from cqa_runtime.support.memory import release_freed_memory
 from cqa_train.methods import load_method
+from cqa_train.tracing import encoder_graph
 
 Precision = Literal["float16", "float32"]
 

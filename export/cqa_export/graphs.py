@@ -1,29 +1,15 @@
-"""Traces the torch modules into ONNX graphs with dynamic batch and length."""
-
-import logging
-import warnings
-from collections.abc import Mapping, Sequence
+"""The shapes that a model's graphs take, and the graph of an answer ranker."""
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.export import Dim
 
 from cqa_runtime.answers.inputs import InputBuilder
-from cqa_runtime.networks.encoders import load_encoder
 from cqa_runtime.posts.threads import Answer, Thread
 from cqa_runtime.routing.state.keys import MOST_TAGS
 from cqa_runtime.routing.terms import MOST_REPEATED
 from cqa_runtime.store.model import AnswerModel, ExpertModel
 from cqa_train.methods import load_method
-
-OPSET = 18
-
-
-def encoder_graph(model: ExpertModel, precision: str = "float32") -> bytes:
-    encoder = load_encoder(model).to(getattr(torch, precision))
-    tokens = {"tokens": torch.ones(3, 10, dtype=torch.int32)}
-    return _trace(encoder, tokens, {"tokens": ["batch", "length"]}, ["encodings"])
+from cqa_train.tracing import trace
 
 
 def token_lengths(model: ExpertModel) -> tuple[int, int]:
@@ -43,34 +29,4 @@ def ranker_graph(run: AnswerModel) -> bytes:
         for name in inputs
     }
     examples = {name: torch.from_numpy(np.array(array)) for name, array in inputs.items()}
-    return _trace(load_method(run.manifest.method).load_ranker(run), examples, axes, ["scores"])
-
-
-def _trace(
-    module: nn.Module, examples: Mapping[str, Tensor], axes: Mapping[str, Sequence[str]], outputs: Sequence[str]
-) -> bytes:
-    """`axes` names each input's leading axes that are dynamic."""
-    dimensions = {name: Dim(name, min=1) for names in axes.values() for name in names}
-    shapes = {name: {axis: dimensions[label] for axis, label in enumerate(axes[name])} for name in examples}
-    # The exporter and its libraries warn of things that the parity check settles.
-    quiet_below = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            program = torch.onnx.export(
-                module,
-                kwargs=dict(examples),
-                input_names=list(examples),
-                output_names=list(outputs),
-                dynamic_shapes=shapes,
-                opset_version=OPSET,
-                verbose=False,
-            )
-    finally:
-        logging.disable(quiet_below)
-    assert program is not None
-    graph = program.model_proto
-    for part in (graph.graph, *graph.graph.node, *graph.graph.value_info, *graph.graph.initializer):
-        del part.metadata_props[:]  # Stack traces, with the paths of this machine.
-    content: bytes = graph.SerializeToString()
-    return content
+    return trace(load_method(run.manifest.method).load_ranker(run), examples, axes, ["scores"])

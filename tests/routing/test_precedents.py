@@ -96,7 +96,7 @@ def test_each_feature_by_hand():
 
 def test_a_question_with_no_time_of_day_meets_no_habits():
     found = features_of(THREADS, QUESTION._replace(has_hour=np.array([False])))[0]
-    expected = BY_HAND | dict.fromkeys(Habits._fields, 0)
+    expected = BY_HAND | dict.fromkeys(Habits._fields, 0) | {"around_while_waiting": 0.25}
     assert dict(zip(PRECEDENT_FEATURES, found, strict=True)) == pytest.approx(expected, abs=2e-3)
 
 

@@ -6,13 +6,13 @@ import numpy as np
 import onnx
 import pytest
 
-from cqa_export.graphs import encoder_graph
 from cqa_runtime import Router
 from cqa_runtime.backends.cuda import GraphBackend
 from cqa_runtime.backends.sessions import CPU
 from cqa_runtime.backends.step_graph import step_graph
 from cqa_runtime.networks.encoders import load_encoder
 from cqa_runtime.store import folder
+from cqa_train.tracing import encoder_graph
 from support import random_titles, users_of
 
 

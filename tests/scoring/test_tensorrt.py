@@ -20,11 +20,12 @@ import onnxruntime
 import pytest
 
 from cqa_export.exporting import export, with_engines
-from cqa_export.graphs import encoder_graph, token_lengths
+from cqa_export.graphs import token_lengths
 from cqa_runtime import CqaError, Router, update
 from cqa_runtime.backends import gpus
 from cqa_runtime.backends.step_graph import step_graph
 from cqa_runtime.store import folder
+from cqa_train.tracing import encoder_graph
 from support import PLANTED, cli, users_of, write_lines
 
 OURS = [f"cqa_runtime.backends.tensorrt.{name}" for name in ("building", "engine", "backend")]

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cqa_runtime.routing.state.reading import encode_thread
-from cqa_runtime.store.tables import IN_BODY, IN_TITLE, TERM_SHIFT
+from cqa_runtime.routing.state.reading import encode_thread, is_only_in_body
+from cqa_runtime.store.tables import TERM_SHIFT
 from cqa_runtime.support.columns import ABSENT, starts_of
 from cqa_runtime.support.compiling import cached_njit
 
@@ -45,11 +45,6 @@ def build_index(corpus: Corpus, people: np.ndarray, threads: np.ndarray, person_
 
 
 @cached_njit(nogil=True)
-def _is_body_only(flagged_term: int) -> bool:
-    return flagged_term & (IN_TITLE | IN_BODY) == IN_BODY
-
-
-@cached_njit(nogil=True)
 def _postings(corpus: Corpus, threads: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     term_starts, flagged_terms, weights, _ = corpus
     inverse_norms, starts = np.empty(len(threads), np.float32), np.zeros(len(weights) + 1, np.int64)
@@ -57,7 +52,7 @@ def _postings(corpus: Corpus, threads: np.ndarray) -> tuple[np.ndarray, np.ndarr
         square = 1e-18
         for place in range(term_starts[thread], term_starts[thread + 1]):
             term = flagged_terms[place] >> TERM_SHIFT
-            square += (weights[term] * (_BODY_WEIGHT if _is_body_only(flagged_terms[place]) else 1)) ** 2
+            square += (weights[term] * (_BODY_WEIGHT if is_only_in_body(flagged_terms[place]) else 1)) ** 2
             starts[term + 1] += 1
         inverse_norms[entry] = 1 / np.sqrt(square)
     for term in range(len(weights)):
@@ -66,7 +61,7 @@ def _postings(corpus: Corpus, threads: np.ndarray) -> tuple[np.ndarray, np.ndarr
     for entry, thread in enumerate(threads):
         for place in range(term_starts[thread], term_starts[thread + 1]):
             term = flagged_terms[place] >> TERM_SHIFT
-            postings[ends[term]] = 2 * entry + _is_body_only(flagged_terms[place])
+            postings[ends[term]] = 2 * entry + is_only_in_body(flagged_terms[place])
             ends[term] += 1
     return inverse_norms, starts, postings
 

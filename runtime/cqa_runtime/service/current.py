@@ -12,6 +12,7 @@ from cqa_runtime.live.dispatcher import Dispatcher
 from cqa_runtime.live.ledger import LedgerError
 from cqa_runtime.live.people import Person, read_people
 from cqa_runtime.posts.dates import DAY
+from cqa_runtime.posts.threads import Thread
 from cqa_runtime.routing.router import Router
 from cqa_runtime.support.console import log
 from cqa_runtime.support.files import PathLike
@@ -19,7 +20,7 @@ from cqa_runtime.support.files import PathLike
 _OLD_AFTER_DAYS = 30
 _LEDGER_WAIT = 5  # Seconds. Every request waits behind the one that wants the ledger.
 # Two questions that want the same people, so that everything which caps and reasons need gets loaded.
-_WARM_UP = ["warming up", "warming up again"]
+_WARM_UP = [Thread(title="warming up"), Thread(title="warming up after a wait", waited=6)]
 
 
 class Current:

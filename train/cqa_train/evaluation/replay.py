@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from cqa_export.graphs import encoder_graph
 from cqa_runtime.jobs.updating import can_update, updated
 from cqa_runtime.routing.preference import ANSWERERS, EXPERTS, Preference
 from cqa_runtime.routing.router import Router
@@ -15,6 +14,7 @@ from cqa_train.evaluation.protocol import Case, Moment, scorable
 from cqa_train.evaluation.report import PREFERRING_EXPERTS
 from cqa_train.evaluation.scoreboard import Candidates, Scoreboard
 from cqa_train.methods import load_method
+from cqa_train.tracing import encoder_graph
 
 
 def deployed(run: Model) -> Model:

@@ -47,6 +47,7 @@ class Precedents:
         self._answers, self._history, self._reading = answers, history, reading
         self._encodings = np.zeros((len(answers.threads), reading.term_vectors.shape[1]), np.int8)
         size = self._encodings.shape[1]
+        # Themes span the pretrained half.
         self._own_size = size - (size if reading.themes is None else reading.themes.shape[1])
         self._is_encoded = np.zeros(len(answers.threads), bool)
 
@@ -96,8 +97,8 @@ def _compare(
             if questions.has_hour[row]:
                 _write(line, column, _habits(own, weights, asked, wait))
             if wait > 0:
-                column = _write(line, column + _HABIT_COUNT, _patience(own, weights, asked, min(wait, LONGEST_WAIT)))
-                _write_pace(line, column, own, weights)
+                patience = _patience(own, weights, asked, min(wait, LONGEST_WAIT), questions.has_hour[row])
+                _write_pace(line, _write(line, column + _HABIT_COUNT, patience), own, weights)
     return features
 
 
@@ -198,12 +199,12 @@ def _habits(own: _Answers, weights: _Weights, asked: float, wait: float) -> Habi
 
 
 @cached_njit(nogil=True, fastmath=True)
-def _patience(own: _Answers, weights: _Weights, asked: float, wait: float) -> Patience:
+def _patience(own: _Answers, weights: _Weights, asked: float, wait: float, has_hour: bool) -> Patience:
     is_later = own.delays > wait
     is_rescue, since_asking = is_later & own.is_first, own.times - asked
-    in_same_hours = since_asking - np.floor(since_asking) < wait
+    in_same_hours, share_of_day = since_asking - np.floor(since_asking) < wait, min(wait, 1.0)
     return Patience(
-        around_while_waiting=_mean(in_same_hours, weights.medium, min(wait, 1.0), 2.0),
+        around_while_waiting=_mean(in_same_hours, weights.medium, share_of_day, 2.0) if has_hour else share_of_day,
         later_share=np.log(_mean(is_later, weights.medium, 0.35, 2.0)),
         rescues_10d=_log_count(is_rescue, weights.short),
         rescues_80d=_log_count(is_rescue, weights.medium),

@@ -1,7 +1,7 @@
 """How the router reads the threads of its history, of which it has the sets of terms, or a transformer's encodings."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -71,7 +71,9 @@ class Reading:
         return near
 
 
-def is_only_in_body(flagged_terms: np.ndarray) -> np.ndarray:
+@cached_njit(nogil=True)
+def is_only_in_body(flagged_terms: Any) -> Any:
+    """For one term, or for an array of them."""
     return flagged_terms & (IN_TITLE | IN_BODY) == IN_BODY
 
 
@@ -83,7 +85,7 @@ def encode_thread(flagged_terms: np.ndarray, vectors: np.ndarray, body_weight: f
         encoding[axis] = 0
     for term in flagged_terms:
         vector = vectors[term >> TERM_SHIFT, vectors.shape[1] - size :]
-        weight = np.float32(body_weight if term & (IN_TITLE | IN_BODY) == IN_BODY else 1)
+        weight = np.float32(body_weight if is_only_in_body(term) else 1)
         for axis in range(size):
             encoding[axis] += weight * vector[axis]
     _normalise(encoding)
