@@ -1,6 +1,7 @@
 """A question as a pretrained sentence encoder reads it."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 from cqa_runtime.posts.threads import Thread
@@ -22,15 +23,22 @@ class SentencePieces:
     """
 
     def __init__(self, definition: bytes, limit: int) -> None:
-        require("cpu", "tokenizers")
-        from tokenizers import Tokenizer
-
-        self._tokeniser, self._limit = Tokenizer.from_buffer(definition), limit
-        self._tokeniser.no_padding()
-        self._tokeniser.enable_truncation(limit)
+        self._tokeniser, self._limit = _latest_tokeniser(definition, limit), limit
 
     def __call__(self, texts: Iterable[str]) -> list[list[int]]:
         return pieces_of(self._tokeniser, texts, self._limit)
+
+
+@lru_cache(1)
+def _latest_tokeniser(definition: bytes, limit: int) -> Any:
+    """Updates leave it as it is, and a multilingual one is slow to load."""
+    require("cpu", "tokenizers")
+    from tokenizers import Tokenizer
+
+    tokeniser = Tokenizer.from_buffer(definition)
+    tokeniser.no_padding()
+    tokeniser.enable_truncation(limit)
+    return tokeniser
 
 
 def pieces_of(tokeniser: Any, texts: Iterable[str], limit: int) -> list[list[int]]:
