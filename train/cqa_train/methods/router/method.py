@@ -45,6 +45,7 @@ deploy = refreshed
 
 _FRESH_PRIOR, _WAITED_PRIOR = 15.0, 1000.0
 _FEWEST_WAITING_QUESTIONS = 20
+_QUESTIONS_SCORED_AT_ONCE = 16
 _QUESTIONS_FOR_RECORD = 4 * FEWEST_QUESTIONS
 
 
@@ -158,9 +159,13 @@ def reference(run: RouterModel, deployed: RouterModel, questions: Sequence[Threa
 
     encodings = load_encoder(run)(torch.from_numpy(batch.tokens))
     topics, features = torch.from_numpy(candidates.topics), torch.from_numpy(candidates.features)
-    contacts = torch.from_numpy(today.contacts(batch.askers).toarray())
-    bias, _ = first.person_terms(features)
-    scores = (first(encodings, topics, features, contacts) - bias.logsumexp(0)).numpy()
+    contacts, log_total = today.contacts(batch.askers), first.person_terms(features)[0].logsumexp(0)
+    scores = np.empty(contacts.shape, np.float32)
+    for start in range(0, len(scores), _QUESTIONS_SCORED_AT_ONCE):
+        some = slice(start, start + _QUESTIONS_SCORED_AT_ONCE)
+        bonuses = torch.from_numpy(contacts[some].toarray())
+        scores[some] = (first(encodings[some], topics, features, bonuses) - log_total).numpy()
+    release_freed_memory()
     excluded = np.isinf(batch.adjustments.values)
     scores[batch.adjustments.rows[excluded], batch.adjustments.users[excluded]] = -np.inf
     best = best_of(scores, min(run.manifest.shortlist, scores.shape[1]))
