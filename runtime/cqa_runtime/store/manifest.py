@@ -24,6 +24,9 @@ class Signals(Struct, frozen=True):
     wait_features: list[str] = []  # Read after the pair features, for a question that has waited.
     answer_features: list[str] = []
 
+    def second_stage_inputs(self, has_waited: bool) -> list[str]:
+        return [*self.pair_features, *(self.wait_features if has_waited else ())]
+
 
 class Erasure(Struct, frozen=True):
     """Salted hashes, by which erased people are recognised."""

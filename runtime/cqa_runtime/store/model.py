@@ -23,9 +23,8 @@ Weights = dict[str, np.ndarray]  # A torch module's state.
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Parts:
     def __post_init__(self) -> None:
-        # Numba compiles a kernel anew for arrays that are writable or laid out otherwise.
         for part in fields(self):
-            object.__setattr__(self, part.name, _read_only(getattr(self, part.name)))
+            object.__setattr__(self, part.name, read_only(getattr(self, part.name)))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -175,7 +174,7 @@ class RouterModel(ExpertModel):
     def term_vectors(self) -> np.ndarray:
         """[term, dimension] whose sums encode the threads of the history."""
         embedding = self.encoder["embedding"]
-        return embedding if self.imitation is None else _read_only(np.hstack([embedding, self.imitation]))
+        return embedding if self.imitation is None else read_only(np.hstack([embedding, self.imitation]))
 
     @property
     def keeps_encodings(self) -> bool:
@@ -221,9 +220,10 @@ MODEL_TYPES: dict[str, type[Model]] = {
 }
 
 
-def _read_only(value: Any) -> Any:
+def read_only(value: Any) -> Any:
+    """Numba compiles a kernel anew for arrays that are writable or laid out otherwise."""
     if isinstance(value, dict):
-        return {name: _read_only(item) for name, item in value.items()}
+        return {name: read_only(item) for name, item in value.items()}
     if isinstance(value, np.ndarray):
         value = np.asarray(value, order="C").view()
         value.flags.writeable = False

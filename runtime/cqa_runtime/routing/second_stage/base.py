@@ -114,7 +114,7 @@ class SecondStage(ABC):
         self.tables = Tables.of(state.counts, state.slots, state.volumes, len(signals.channels))
         self._computed, self._layout = pair_feature_names(signals.channels), KeyLayout(signals.channels)
         self._reads_precedents = reads_precedents(signals.pair_features)
-        self._waited_reads_precedents = self._reads_precedents or reads_precedents(signals.wait_features)
+        self._waited_reads_precedents = reads_precedents(signals.second_stage_inputs(has_waited=True))
         computed = [*self._computed, *PRECEDENT_FEATURES * self._reads_precedents]
         self.network = self._laid_out(_network(model.second, state.hidden, signals.pair_features, computed))
 
@@ -174,8 +174,7 @@ class SecondStage(ABC):
     @cached_property
     def _waited_network(self) -> Network:
         assert self._waiting is not None
-        signals = self._model.manifest.signals
-        stored = [*signals.pair_features, *signals.wait_features]
+        stored = self._model.manifest.signals.second_stage_inputs(has_waited=True)
         computed = [*self._computed, *PRECEDENT_FEATURES * self._waited_reads_precedents, *WAIT_FEATURES]
         return self._laid_out(_network(self._model.waited, self._waiting.hidden, stored, computed))
 

@@ -38,7 +38,7 @@ from cqa_runtime.routing.second_stage.base import (
 )
 from cqa_runtime.routing.state.keys import NO_KEY, TAG, THEMES_PER_QUESTION, WORD, NearThemes
 from cqa_runtime.routing.state.themes import ThemeFinder
-from cqa_runtime.store.model import RouterModel
+from cqa_runtime.store.model import RouterModel, read_only
 
 
 class CompiledSecondStage(SecondStage):
@@ -48,10 +48,7 @@ class CompiledSecondStage(SecondStage):
 
     def _laid_out(self, network: Network) -> Network:
         # All are read-only, so that one compiled kernel serves every network.
-        parts = [part.view() for part in network._replace(pair=to_panels(network.pair))]
-        for part in parts:
-            part.flags.writeable = False
-        return Network(*parts)
+        return Network(*map(read_only, network._replace(pair=to_panels(network.pair))))
 
     def _near_themes(self, encodings: np.ndarray) -> NearThemes:
         assert self._finder is not None

@@ -8,7 +8,7 @@ import numpy as np
 from cqa_runtime.routing.state.keys import NearThemes
 from cqa_runtime.routing.state.themes import ThemeFinder
 from cqa_runtime.store.history import History
-from cqa_runtime.store.model import SMALLEST_NORM, RouterModel
+from cqa_runtime.store.model import SMALLEST_NORM, RouterModel, read_only
 from cqa_runtime.store.tables import IN_BODY, IN_TITLE, TERM_BYTES, TERM_SHIFT
 from cqa_runtime.support.compiling import cached_njit
 from cqa_runtime.support.cpus import usable_cpus
@@ -45,7 +45,7 @@ class Reading:
 
     def texts(self, history: History) -> StoredTexts:
         terms, encodings = history.threads.terms, history.threads.encodings
-        flagged, components = _read_only(terms.data, "<i4"), _read_only(encodings.data, "i1")
+        flagged, components = read_only(terms.data.view("<i4")), read_only(encodings.data.view("i1"))
         return StoredTexts(terms.starts, flagged, self.term_vectors, self.body_weight, encodings.starts, components)
 
     def encodings(self, history: History, threads: np.ndarray, first_axis: int = 0) -> np.ndarray:
@@ -118,10 +118,3 @@ def _normalise(encoding: np.ndarray) -> None:
 def _encode_each(texts: StoredTexts, threads: np.ndarray, encodings: np.ndarray) -> None:
     for row, thread in enumerate(threads):
         encode_stored(texts, thread, encodings[row])
-
-
-def _read_only(data: np.ndarray, kind: str) -> np.ndarray:
-    """So that a kernel is compiled once, however the column came about."""
-    view = data.view(kind)
-    view.flags.writeable = False
-    return view

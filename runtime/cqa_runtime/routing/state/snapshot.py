@@ -51,8 +51,7 @@ def refreshed(model: RouterModel) -> RouterModel:
     standard, waiting = standardised(features, first), None
     if model.waited:
         waiting = WaitState(hidden=_hidden(standard, model.waited), answer_ages=morning.latest_answers(LATEST_ANSWERS))
-    signals = model.manifest.signals
-    features_read = [*signals.pair_features, *(signals.wait_features if model.waited else ())]
+    features_read = model.manifest.signals.second_stage_inputs(has_waited=bool(model.waited))
     state = RouterState(
         counts=pack_counts(morning.counts(model.keys.shares, by_slot, threads=usable_cpus())),
         slots=np.argsort(by_slot).astype(np.int32),

@@ -49,7 +49,7 @@ class SecondStage(nn.Module):
     def __init__(self, units: int, signals: Signals, has_waited: bool = False) -> None:
         """Until it is trained, it scores by the starting weights."""
         super().__init__()
-        self.features = [*signals.pair_features, *(signals.wait_features if has_waited else ())]
+        self.features = signals.second_stage_inputs(has_waited)
         self.register_buffer("centre", torch.zeros(len(self.features)))
         self.register_buffer("inverse_spread", torch.ones(len(self.features)))
         # Unit 0 is linear, so that someone busier than anyone in training still scores higher for it.

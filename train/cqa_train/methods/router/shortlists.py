@@ -92,8 +92,7 @@ class Shortlister:
         return Shortlists(pairs, standardised(candidates.features[listed], self.first), rows, day.context, labels)
 
     def _features_read(self, day: Day) -> list[str]:
-        signals = self.replay.signals
-        return [*signals.pair_features, *(() if day.waits is None else signals.wait_features)]
+        return self.replay.signals.second_stage_inputs(has_waited=day.waits is not None)
 
     def _precedent_features(self, day: Day, morning: Morning, people: np.ndarray) -> np.ndarray:
         events = morning.events
