@@ -77,7 +77,7 @@ def test_plain_text_and_lone_columns(read):
         ("q.csv", 'id,title\n1,"two\nlines"\n2,one, two\n', "line 4: 3 cells under 2"),
         ("q.csv", "title,created\nx,01/02/2024\n", "line 2: '01/02/2024' is ambiguous"),
         ("q.csv", TABLE.encode("cp1252"), "line 2: this is not UTF-8"),
-        ("q.jsonl.gz", gzip.compress(FORMS["lines.jsonl"].encode())[:-12], "cut-off gzip"),
+        ("q.jsonl.gz", gzip.compress(FORMS["lines.jsonl"].encode(), mtime=0)[:-12], "cut-off gzip"),
         ("deep.jsonl", '{"title": "a", "x": ' + "[" * 100_000, "line 1: nested too deeply"),
     ],
     ids=lambda value: str(value)[:20],
