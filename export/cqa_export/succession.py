@@ -10,11 +10,11 @@ from msgspec import structs
 from cqa_runtime.jobs.updating import can_update
 from cqa_runtime.posts.merging import without_deleted
 from cqa_runtime.posts.timeline import model_date
-from cqa_runtime.routing.state.terms import known_terms, storer_for
+from cqa_runtime.routing.state.terms import storer_for
 from cqa_runtime.store.erasure import Forgotten
 from cqa_runtime.store.history import History
 from cqa_runtime.store.model import Model, RouterModel
-from cqa_runtime.store.tables import NO_TIME, StoredThread, microseconds
+from cqa_runtime.store.tables import NO_TIME, StoredAnswer, StoredThread, microseconds
 from cqa_runtime.support.columns import ABSENT, Lookup
 from cqa_runtime.support.console import log
 from cqa_runtime.support.errors import CqaError
@@ -80,7 +80,10 @@ def _last_posted(history: History) -> np.ndarray:
 
 
 def _in_terms_of(run: Model, old: Model, rows: np.ndarray) -> Iterator[StoredThread]:
-    """The old model's threads as the run would store them. Of a body, only the old vocabulary's words are known."""
+    """The old model's threads as the run would store them.
+
+    Of a body, only the old vocabulary's words are known. An answer's old encoding means nothing to the run.
+    """
     store, vocabulary, people = storer_for(run), Vocabulary(run.vocabulary), old.history.people
     threads = list(map(without_deleted, old.history.records(rows)))
     authors = {user for thread in threads for user in (thread.asker, *(a.user for a in thread.answers)) if user}
@@ -95,6 +98,7 @@ def _in_terms_of(run: Model, old: Model, rows: np.ndarray) -> Iterator[StoredThr
             for author in [named.get(answer.user or "")]
         ]
         stored = store(thread.id or "", thread)
+        stored.answers = [StoredAnswer.of(answer, encoding=None) for answer in stored.answers]
         if new and isinstance(run, RouterModel):
-            stored.body_terms = known_terms((old.vocabulary[term] for term in thread.body_terms or ()), vocabulary)
+            stored.body_terms = vocabulary.known(old.vocabulary[term] for term in thread.body_terms or ())
         yield stored

@@ -17,6 +17,7 @@ from cqa_runtime.routing.state import counting, features, keys
 from cqa_runtime.routing.state.events import Events
 from cqa_runtime.routing.state.features import PERSON_FEATURES, person_features
 from cqa_runtime.routing.state.morning import Morning
+from cqa_runtime.routing.state.openings import openings_of
 from cqa_runtime.routing.state.reading import Reading
 from cqa_runtime.routing.state.snapshot import morning_of, refreshed
 from cqa_runtime.routing.state.styles import styles_of
@@ -170,6 +171,35 @@ def test_pair_features_are_matched_to_their_weights_by_name(router_home):
 @given(st.lists(st.text("aZ ?$`\t？é\u200b\x7f", max_size=4) | st.text("aZ ?", min_size=20, max_size=90)))
 def test_a_historys_titles_have_the_styles_that_questions_would(titles):
     assert styles_of(Blobs.of_texts(titles)).tolist() == list(map(keys.style_of, titles))
+
+
+def openings(*titles):
+    return openings_of(Blobs.of_texts(titles)).tolist()
+
+
+@pytest.mark.parametrize(
+    "titles",
+    [
+        ["ios", "iOS: it crashes", "[iOS] Slow", " \u200bi\u00adOS", "ｉＯＳ", "“iOS” crash", "ios—crash", "ios_16"],
+        ["Привет, мир", "ПРИВЕТ", "(привет)"],
+        ["Documentation", "documents are lost", "[Documented]"],
+        ["Über uns", "U\u0308BER"],
+    ],
+)
+def test_titles_with_one_first_word_open_alike(titles):
+    assert len(set(openings(*titles))) == 1 and openings(titles[0]) != [keys.NO_KEY]
+
+
+def test_other_first_words_open_otherwise():
+    assert len(set(openings("iOS crash", "Android crash", "Windows crash", "crash iOS", "如何", "为什么"))) == 6
+    assert openings(None, "", " ?! ") == [keys.NO_KEY] * 3 and openings() == []
+    # Stored models rely on it. "a" is byte 97, and 97 over the golden ratio is 59.949, whose fraction is in step 121.
+    assert openings("A b") == [121]
+
+
+@given(st.lists(st.none() | st.text("aZ1 :[_é中\u200b", max_size=12), max_size=8))
+def test_an_opening_depends_on_no_other_title_and_no_leading_space(titles):
+    assert openings(*titles) == [key for title in titles for key in openings(f" {title or ''}")]
 
 
 def test_styles_by_hand():

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from cqa_runtime.backends.base import NOBODY
-from cqa_runtime.posts.threads import Answer
 from cqa_runtime.routing.second_stage.precedent_features import PRECEDENT_FEATURES, Habits, Questions
 from cqa_runtime.routing.second_stage.precedents import Precedents
 from cqa_runtime.routing.state import keys
@@ -16,11 +15,12 @@ from cqa_runtime.routing.state.morning import Morning
 from cqa_runtime.routing.state.reading import Reading
 from cqa_runtime.store.history import History
 from cqa_runtime.store.model import MOST_PRECEDENTS
-from cqa_runtime.store.tables import StoredThread
+from cqa_runtime.store.tables import StoredAnswer, StoredThread
 from cqa_train.methods.router.days import Replay
 
 NOW, HOUR = datetime(2025, 3, 1, tzinfo=UTC), 1 / 24
-TODAY, READING = NOW.timestamp() / 86400, Reading(np.eye(4, dtype=np.float32), themes=np.ones((12, 1), np.float32))
+TODAY = NOW.timestamp() / 86400
+READING = Reading(np.eye(4, dtype=np.float32), themes=np.ones((12, 1), np.float32), answer_dimensions=1)
 # Ann was first to answer on topic 2, ten hours after it was asked. On topic 3 she took two hours, and Bob was sooner.
 OLD_AGE, NEW_AGE = 81 - 1.125 * HOUR, 10 + 11.875 * HOUR
 QUESTION = Questions(np.array([[0, 0, 0.8, 0.6]], np.float32), np.array([-0.25]), np.float32([0.25]), np.array([True]))
@@ -28,7 +28,10 @@ QUESTION = Questions(np.array([[0, 0, 0.8, 0.6]], np.float32), np.array([-0.25])
 
 def thread(term, age, **delays):
     asked = NOW - timedelta(age)
-    answers = [Answer(user=user, created=asked + timedelta(delay)) for user, delay in delays.items()]
+    encoding = bytes([40]) if term == 2 else None
+    answers = [
+        StoredAnswer(user=user, created=asked + timedelta(delay), encoding=encoding) for user, delay in delays.items()
+    ]
     return StoredThread(id=str(age), created=asked, title_terms={term}, answers=answers)
 
 
@@ -69,6 +72,10 @@ BY_HAND = {
     **{f"like_{days}d_in_meaning": mean(days, 0, 1, 0, 2) for days in (10, 80, 320)},
     **{f"very_like_{days}d_in_meaning": log(mean(days, 0, 1, 0.01, 2)) for days in (10, 80, 320)},
     "likest_in_meaning": 1,
+    # Only her older answer has text.
+    **{f"like_{days}d_in_answers": mean(days, 1, 0, 0, 2) for days in (10, 80, 320)},
+    **{f"very_like_{days}d_in_answers": log(mean(days, 1, 0, 0.01, 2)) for days in (10, 80, 320)},
+    "likest_in_answers": 1,
     **{
         f"{name}_{days}d": log(mean(days, nearness(1.125, *fall), nearness(12.125, *fall), 1, 3))
         for name, fall in {"next_hour": (1.5, 0.7), "next_hours": (6, 0.1)}.items()

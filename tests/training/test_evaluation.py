@@ -19,6 +19,8 @@ from cqa_train.evaluation.protocol import Period, after_waiting, mornings, scora
 from cqa_train.evaluation.routers import back_test
 from cqa_train.evaluation.scoreboard import Candidates, WithSecondRound
 from cqa_train.evaluation.searches import KeywordSearch, VectorSearch, sentence_vectors
+from cqa_train.methods.router import borrowing
+from cqa_train.vectors.pretrained import ENGLISH
 from examples.community import make_threads
 from support import PLAIN_ROUTER, SMALL_CNN, cli, read_lines, write_lines
 
@@ -173,9 +175,10 @@ def test_a_second_round_leaves_out_the_leaders_first_three(period_of):
     assert board.ranks == {"leader": [2, 5], "other": [2, 4]} and board.second_round == {"leader": [2], "other": [1]}
 
 
-@pytest.mark.parametrize("day", ["2025-02-20", "2025-02-24"])
-def test_nothing_after_a_morning_changes_that_days_ranks(day, tmp_path, monkeypatch):
-    """The first is the first day of test, on which the last week's votes also meet training."""
+@pytest.mark.parametrize(("day", "pretrained"), [("2025-02-20", "none"), ("2025-02-24", ENGLISH)])
+def test_nothing_after_a_morning_changes_that_days_ranks(day, pretrained, tmp_path, monkeypatch):
+    """On the first day of test, the last week's votes also meet training. With an encoder, answers' text is read."""
+    monkeypatch.setattr(borrowing, "_MOST_ENGLISH_WORDS", 100)
     monkeypatch.setattr(
         "cqa_train.evaluation.evaluate._baseline_vectors", lambda split, _: sentence_vectors(split, WordHashes())
     )
@@ -195,7 +198,7 @@ def test_nothing_after_a_morning_changes_that_days_ranks(day, tmp_path, monkeypa
             if answer["created"] >= week_before:
                 answer.update(votes=chance.randrange(50), accepted=chance.random() < 0.3)
             if answer["created"] >= day:
-                answer.update(user=chance.choice([*people, "aaa-new"]), text="leak")
+                answer.update(user=chance.choice([*people, "aaa-new"]), text=chance.choice(original)["title"])
         t["answers"].append(
             {
                 "user": chance.choice(people),
@@ -210,7 +213,7 @@ def test_nothing_after_a_morning_changes_that_days_ranks(day, tmp_path, monkeypa
         _, lines = evaluate(
             [write_lines(tmp_path / "t.jsonl", threads)],
             ["q-user-cnn"],
-            settings=SMALL_CNN | PLAIN_ROUTER | {"epochs": 2},
+            settings=SMALL_CNN | {"pretrained": pretrained, "epochs": 2},
             caps=[],
             **cuts,
         )

@@ -62,8 +62,8 @@ def is_resolution(answer: Answer) -> bool:
 def deleted_answer(answer: Answer) -> Answer:
     """Only what it takes to know the answer again."""
     if answer.id:
-        return Answer(id=answer.id, user=None, deleted=True)
-    return Answer(user=answer.user, created=answer.created, deleted=True)
+        return type(answer)(id=answer.id, user=None, deleted=True)
+    return type(answer)(user=answer.user, created=answer.created, deleted=True)
 
 
 def without_deleted(thread: T) -> T:

@@ -10,9 +10,10 @@ from cqa_runtime.posts.threads import Thread
 from cqa_runtime.routing.familiarity import Familiarity, Verdicts
 from cqa_runtime.routing.names import Meaning, UserNames
 from cqa_runtime.routing.state import keys
+from cqa_runtime.routing.state.openings import openings_of
 from cqa_runtime.routing.terms import QuestionReader
 from cqa_runtime.store.model import ExpertModel, RouterModel, RouterState
-from cqa_runtime.support.columns import ABSENT, runs, starts_of
+from cqa_runtime.support.columns import ABSENT, Blobs, runs, starts_of
 from cqa_runtime.support.errors import CqaError
 from cqa_runtime.text.vocabulary import UNKNOWN
 
@@ -133,7 +134,11 @@ class Batcher:
         def experience() -> np.ndarray:
             return np.where([bool(question.asker) for question in questions], self._experience[askers], keys.NO_KEY)
 
-        return self._layout.context_of(keys.Circumstances(asked, lambda: self.reader.styles(questions), experience))
+        def openings() -> np.ndarray:
+            return openings_of(Blobs.of_texts(question.title for question in questions))
+
+        known = keys.Circumstances(asked, lambda: self.reader.styles(questions), experience, openings)
+        return self._layout.context_of(known)
 
     def _adjustments(self, excluded: list[int], askers: np.ndarray) -> Adjustments:
         """Exclusions come first, so that they win over a bonus."""

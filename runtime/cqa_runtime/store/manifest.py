@@ -23,6 +23,7 @@ class Signals(Struct, frozen=True):
     pair_features: list[str] = []
     wait_features: list[str] = []  # Read after the pair features, for a question that has waited.
     answer_features: list[str] = []
+    answer_dimensions: int = 0  # How many of an encoding's last ones a router also has for the text of an answer.
 
     def second_stage_inputs(self, has_waited: bool) -> list[str]:
         return [*self.pair_features, *(self.wait_features if has_waited else ())]

@@ -100,6 +100,7 @@ class PastAnswers(Parts):
     times: Annotated[np.ndarray, "past.times.npy"]  # In days after the model's date, so none is above zero.
     delays: Annotated[np.ndarray, "past.delays.npy"]  # In days after the question.
     is_first: Annotated[np.ndarray, "past.is_first.npy"]  # Whether nobody answered sooner.
+    rows: Annotated[np.ndarray | None, "past.rows.npy"] = None  # Of the history's answers, if their text is read.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Annotated, Self
 
 import numpy as np
+from msgspec import structs
 
 from cqa_runtime.posts.threads import Answer, Thread
 from cqa_runtime.support.columns import ABSENT, Blobs, Table, hashes_of, starts_of
@@ -22,6 +23,14 @@ ENCODING_SCALE = 127  # A unit vector is kept as int8, multiplied by this.
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 _TAG_SEPARATOR = "\x1f"
 _NOT_GIVEN = -1
+
+
+class StoredAnswer(Answer, kw_only=True):
+    encoding: bytes | None = None  # Of its text, as int8. Empty if that has none.
+
+    @classmethod
+    def of(cls, answer: Answer, encoding: bytes | None) -> Self:
+        return structs.replace(cls(**structs.asdict(answer)), encoding=encoding)
 
 
 class StoredThread(Thread, kw_only=True):
@@ -139,6 +148,7 @@ class AnswerTable(Table):
     accepted: np.ndarray  # 1, 0, or -1 if not given.
     has_text: np.ndarray  # Tells a reply from a ticket's assignee. In a record, its text is then empty.
     deleted: np.ndarray
+    encodings: Annotated[Blobs, OPTIONAL]
 
     @classmethod
     def of(cls, answers: Sequence[Answer], threads: np.ndarray, users: np.ndarray) -> Self:
@@ -151,6 +161,7 @@ class AnswerTable(Table):
             accepted=np.array([_NOT_GIVEN if a.accepted is None else a.accepted for a in answers], np.int8),
             has_text=np.array([answer.text is not None for answer in answers], bool),
             deleted=np.array([bool(answer.deleted) for answer in answers], bool),
+            encodings=Blobs.of([isinstance(a, StoredAnswer) and a.encoding or b"" for a in answers]),
         )
 
     @classmethod
@@ -161,15 +172,16 @@ class AnswerTable(Table):
     def records(self, rows: np.ndarray, users: list[str | None]) -> list[Answer]:
         ids, created, votes = self.ids.texts(rows), moments(self.created[rows]), self.votes[rows].tolist()
         accepted, deleted = self.accepted[rows].tolist(), self.deleted[rows].tolist()
-        has_text = self.has_text[rows].tolist()
+        has_text, encodings = self.has_text[rows].tolist(), self.encodings.items(rows)
         return [
-            Answer(
+            StoredAnswer(
                 id=ids[at],
                 user=users[at],
                 text="" if has_text[at] else None,
                 created=created[at],
                 votes=None if math.isnan(votes[at]) else votes[at],
                 accepted=None if accepted[at] == _NOT_GIVEN else bool(accepted[at]),
+                encoding=encodings[at] or None,
                 deleted=deleted[at] or None,
             )
             for at in range(len(rows))

@@ -27,6 +27,10 @@ class Vocabulary:
         kept = sorted((word for word, n in counts.items() if n >= min_count), key=lambda w: (-counts[w], w))
         return cls(["<pad>", "<unknown>", *kept[:max_size]])
 
+    def known(self, words: Iterable[str]) -> set[int]:
+        """The rows of those that it has."""
+        return set(filter(None, map(self.rows.get, words)))
+
     def matrix(self, texts: Iterable[Sequence[str]]) -> np.ndarray:
         """One row of token ids per text, padded with zeros to the longest (at least one column)."""
         return padded_rows(*self.flat(texts))

@@ -12,7 +12,7 @@ from cqa_runtime.routing.batches import Batch
 from cqa_runtime.routing.preference import EXPERTS, Preference
 from cqa_runtime.routing.second_stage.precedent_features import PRECEDENT_FEATURES, Questions, reads_precedents
 from cqa_runtime.routing.second_stage.waiting import WAIT_FEATURES, wait_features
-from cqa_runtime.routing.state.keys import NO_KEY, KeyLayout, NearThemes
+from cqa_runtime.routing.state.keys import NO_KEY, KeyLayout, NearThemes, no_themes
 from cqa_runtime.store.model import CountTable, KeyTable, RouterModel, Weights
 from cqa_runtime.support.errors import CqaError
 
@@ -199,10 +199,6 @@ class SecondStage(ABC):
         self, network: Network, first: TopK, keys: Keys, context: np.ndarray, extras: np.ndarray, k: int
     ) -> Reranked:
         """`extras` are [question, place, feature], for a network that reads more than the pair features."""
-
-
-def no_themes(questions: int) -> NearThemes:
-    return NearThemes(np.zeros((questions, 0), np.int16), np.zeros((questions, 0), np.float32))
 
 
 def _network(weights: Weights, people: np.ndarray, stored: Sequence[str], computed: Sequence[str]) -> Network:

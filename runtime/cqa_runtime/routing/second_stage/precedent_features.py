@@ -55,10 +55,11 @@ class Patience(NamedTuple):
 LONGEST_DELAYS = {"1h": 1 / 24, "6h": 0.25, "15h": 0.625, "36h": 1.5, "7d": 7.0, "more": np.inf}
 _PACE = [f"{measure}_by_{delay}" for delay in LONGEST_DELAYS for measure in ("share", "firsts")]
 
-# Likeness is by the whole encoding, and again by its pretrained half.
+# Likeness is by the whole encoding, again by its pretrained half, and again of what they wrote in answer.
 _IN_MEANING = [f"{name}_in_meaning" for name in Likeness._fields]
+IN_ANSWERS = [f"{name}_in_answers" for name in Likeness._fields]
 
-FRESH_PRECEDENT_FEATURES = (*Likeness._fields, *_IN_MEANING, *Habits._fields)
+FRESH_PRECEDENT_FEATURES = (*Likeness._fields, *_IN_MEANING, *IN_ANSWERS, *Habits._fields)
 PRECEDENT_FEATURES = (*FRESH_PRECEDENT_FEATURES, *Patience._fields, *_PACE)
 
 

@@ -14,6 +14,7 @@ from cqa_runtime.routing.second_stage.precedent_features import (
     Questions,
 )
 from cqa_runtime.routing.second_stage.waiting import LONGEST_WAIT
+from cqa_runtime.routing.state.answer_encoding import answer_encodings
 from cqa_runtime.routing.state.morning import MOST_HALVINGS
 from cqa_runtime.routing.state.reading import Reading
 from cqa_runtime.store.history import History
@@ -49,6 +50,7 @@ class Precedents:
         size = self._encodings.shape[1]
         # Themes span the pretrained half.
         self._own_size = size - (size if reading.themes is None else reading.themes.shape[1])
+        self._own_words = np.zeros((len(answers.threads), reading.answer_dimensions), np.int8)
         self._is_encoded = np.zeros(len(answers.threads), bool)
 
     def features(
@@ -63,8 +65,10 @@ class Precedents:
         needed = runs(distinct_firsts, distinct_ends - distinct_firsts)
         if len(new := needed[~self._is_encoded[needed]]):
             self._encodings[new] = quantised(self._reading.encodings(self._history, past.threads[new]))
+            if past.rows is not None:
+                self._own_words[new] = answer_encodings(self._history, past.rows[new], self._reading.answer_dimensions)
             self._is_encoded[new] = True
-        answers = _Answers(past.times, past.delays, past.is_first, self._encodings)
+        answers = _Answers(past.times, past.delays, past.is_first, self._encodings, self._own_words)
         questions = questions._replace(asked=questions.asked.astype(np.float64))
         features: np.ndarray = _compare(answers, questions, today, firsts, ends, self._own_size)
         return features
@@ -77,6 +81,7 @@ class _Answers(NamedTuple):
     delays: np.ndarray  # From the question to the answer.
     is_first: np.ndarray
     encodings: np.ndarray  # Of the question, as int8.
+    own_words: np.ndarray  # The encodings of the answer itself.
 
 
 @cached_njit(nogil=True)
@@ -89,11 +94,19 @@ def _compare(
         asked, wait = questions.asked[row], np.float64(questions.waits[row])
         for place in range(features.shape[1]):
             span = slice(firsts[row, place], ends[row, place])
-            own = _Answers(answers.times[span], answers.delays[span], answers.is_first[span], answers.encodings[span])
+            own = _Answers(
+                answers.times[span],
+                answers.delays[span],
+                answers.is_first[span],
+                answers.encodings[span],
+                answers.own_words[span],
+            )
             weights = _faded(own.times, today)
             line, column = features[row, place], 0
             for cosines in _cosines(own.encodings, questions.encodings[row], own_size):
                 column = _write(line, column, _likeness(cosines, weights))
+            meaning = questions.encodings[row, questions.encodings.shape[1] - own.own_words.shape[1] :]
+            column = _write(line, column, _likeness(_cosines(own.own_words, meaning, 0)[1], weights))
             if questions.has_hour[row]:
                 _write(line, column, _habits(own, weights, asked, wait))
             if wait > 0:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cqa_runtime.routing.state.keys import NO_KEY
+from cqa_runtime.routing.state.keys import NO_KEY, NearThemes
 from cqa_runtime.store.tables import TERM_SHIFT
 from cqa_runtime.support.columns import starts_of
 from cqa_runtime.support.compiling import cached_njit
@@ -32,8 +32,8 @@ class EventKeys(NamedTuple):
     context: np.ndarray  # [event, context channel]
     spread_keys: np.ndarray  # [context key, neighbour], padded with NO_KEY
     spread_weights: np.ndarray
-    themes: np.ndarray  # [thread, place]
-    theme_weights: np.ndarray
+    themes: NearThemes  # [thread, place]
+    answer_themes: NearThemes  # [event, place]
     first_theme_key: int
     asker: np.ndarray  # [thread]
     first_asker_key: int
@@ -149,12 +149,20 @@ def _add_answer(
         if key != NO_KEY:
             for life in range(_HALF_LIVES):
                 unspread[key, life] += weights[life]
-    for place in range(source.themes.shape[1]):
-        if source.theme_weights[thread, place] > 0:
-            key = source.first_theme_key + source.themes[thread, place]
-            count = _add(tally, count, key, source.theme_weights[thread, place], weights)
+    count = _add_themes(tally, count, source.first_theme_key, source.themes, thread, weights)
+    count = _add_themes(tally, count, source.first_theme_key, source.answer_themes, event, weights)
     if source.asker[thread] >= 0:
         count = _add(tally, count, source.first_asker_key + source.asker[thread], whole, weights)
+    return count
+
+
+@cached_njit(nogil=True, forceinline=True)
+def _add_themes(
+    tally: _Tally, count: int, first_key: int, near: NearThemes, row: int, weights: tuple[float, float, float]
+) -> int:
+    for place in range(near.themes.shape[1]):
+        if near.weights[row, place] > 0:
+            count = _add(tally, count, first_key + near.themes[row, place], near.weights[row, place], weights)
     return count
 
 

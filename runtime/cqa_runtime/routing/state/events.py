@@ -9,6 +9,7 @@ from scipy import sparse
 from cqa_runtime.posts.dates import DAY
 from cqa_runtime.posts.timeline import VOTES_SETTLE
 from cqa_runtime.routing.state import keys
+from cqa_runtime.routing.state.openings import openings_of
 from cqa_runtime.routing.state.reading import Reading, is_only_in_body
 from cqa_runtime.routing.state.styles import styles_of
 from cqa_runtime.store.history import History
@@ -20,8 +21,8 @@ _MICROSECONDS_PER_DAY = keys.SECONDS_PER_DAY * 1e6
 
 
 class Events:
-    """Times are in days. Events are sorted by user and time, and `users` by id. Threads and askers are the
-    history's rows.
+    """Times are in days. Events are sorted by user and time, and `users` by id. Threads, answers and askers are
+    the history's rows.
 
     Every column may be read as of any morning: none tells of anything later than its own event, except
     `beaten`, which is a time.
@@ -66,12 +67,15 @@ class Events:
         user = self.asker_user[answers.user[rows]]
         order = by_time[stable_order(user[by_time])]
         self.user, self.thread, self.time, self.beaten = user[order], thread[order], time[order], beaten[order]
+        self.answer = rows[order].astype(np.int32)
         self.votes, self.accepted = votes[order].astype(np.float32), accepted[order]
 
         self.term_starts = history.threads.terms.starts // TERM_BYTES
         self.flagged_terms = history.threads.terms.data.view("<i4")
         self.near_themes = reading.near_themes(history, np.flatnonzero(np.bincount(thread)))
-        questions = keys.Circumstances(stated, lambda: styles_of(history.threads.titles), self._experience)
+        self.answer_themes = reading.answer_themes(history, self.answer)
+        titles = history.threads.titles
+        questions = keys.Circumstances(stated, lambda: styles_of(titles), self._experience, lambda: openings_of(titles))
         self.context = layout.context_of(questions)  # [thread, context channel]
         self.answer_context = self._answer_context(posted[order])  # [event, context channel]
 
@@ -122,8 +126,11 @@ class Events:
         terms = answers @ self.terms_of(np.arange(len(self.asked)))
         context = self.answer_context[self.answer_context != keys.NO_KEY]
         spread = np.bincount(context, minlength=self.layout.context_keys) @ self.layout.spreads()
-        themes, weights = self.near_themes
-        by_theme = np.bincount(themes.ravel(), (weights * answers[:, None]).ravel(), self.reading.theme_count)
+        of_threads = self.near_themes._replace(weights=self.near_themes.weights * answers[:, None])
+        by_theme = sum(
+            np.bincount(near.themes.ravel(), near.weights.ravel(), self.reading.theme_count)
+            for near in (of_threads, self.answer_themes)
+        )
         return np.concatenate([terms, spread, by_theme])
 
     def _experience(self) -> np.ndarray:

@@ -109,6 +109,12 @@ def _questions(answers: _Answers, half_life: float) -> np.ndarray:
     return np.log1p(np.bincount(askers[asked], weights, len(events.users))[morning.people])
 
 
+def _focus(answers: _Answers) -> np.ndarray:
+    of_questions = answers.topics[:, : answers.morning.events.reading.term_vectors.shape[1]]
+    lengths: np.ndarray = np.sqrt(np.einsum("ij,ij->i", of_questions, of_questions))
+    return lengths
+
+
 # Stored models name these, so a feature's meaning must never change. Add another in its place.
 PERSON_FEATURES: dict[str, Callable[[_Answers], np.ndarray]] = {
     **{f"answers_{days}d": partial(_Answers.activity, half_life=days) for days in (1, 3, 10, 30, 120)},
@@ -130,7 +136,7 @@ PERSON_FEATURES: dict[str, Callable[[_Answers], np.ndarray]] = {
     "accepted_share": lambda answers: answers.outcome(answers.morning.events.accepted[answers.morning.known]),
     "questions_10d": partial(_questions, half_life=10),
     "questions_ever": partial(_questions, half_life=np.inf),
-    "focus": lambda answers: np.sqrt(np.einsum("ij,ij->i", answers.topics, answers.topics)),
+    "focus": _focus,
     **{f"answers_{count}q": partial(_answers_by_questions, half_life=count) for count in (10, 60, 400)},
     "since_third_answer": partial(_since_earlier_answer, back=3),
     "since_tenth_answer": partial(_since_earlier_answer, back=10),

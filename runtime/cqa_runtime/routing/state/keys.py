@@ -25,10 +25,11 @@ WORD, TAG = 0, 1  # Every model's first two channels. Its last is the asker's.
 NO_KEY = -1
 SECONDS_PER_DAY = 86_400
 MOST_TAGS = 20
+OPENING_BITS = 7
 THEMES_PER_QUESTION = 10
 THEME_SHARPNESS = 8.0
 LEAST_THEME_MASS = 1e-3
-_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
+INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]")
 
 
 class NearThemes(NamedTuple):
@@ -43,11 +44,12 @@ class NearThemes(NamedTuple):
 
 
 class Circumstances(NamedTuple):
-    """What is known of some questions besides their terms. The last two are worked out only if a channel asks."""
+    """What is known of some questions besides their terms. The functions are called only if a channel asks."""
 
     days: np.ndarray  # When each was asked, in days since 1970, or NaN.
     styles: Callable[[], np.ndarray] = lambda: np.zeros(0)  # Of their titles.
     experience: Callable[[], np.ndarray] = lambda: np.zeros(0)  # The class of each one's asker, or NO_KEY.
+    openings: Callable[[], np.ndarray] = lambda: np.zeros(0)  # Of their titles.
 
 
 class ContextChannel(NamedTuple):
@@ -55,6 +57,10 @@ class ContextChannel(NamedTuple):
     keys_of: Callable[[Circumstances], np.ndarray]  # For each question, a number below `size` or NO_KEY.
     spread: dict[int, float] = {0: 1.0}  # How much an answer counts towards its key and the neighbouring ones.
     by_answer_time: bool = False  # An answer counts by when it was posted, and not by when it was asked for.
+
+
+def no_themes(posts: int) -> NearThemes:
+    return NearThemes(np.zeros((posts, 0), np.int16), np.zeros((posts, 0), np.float32))
 
 
 def tag_terms(tags: list[str] | None) -> list[str]:
@@ -101,7 +107,7 @@ def weekdays_of(days: np.ndarray) -> np.ndarray:
 def style_of(title: str | None) -> int:
     """How a title is written, which says something of who asked it and how carefully."""
     if title and not title.isascii():
-        title = _INVISIBLE.sub("", title)
+        title = INVISIBLE.sub("", title)
     if not (title := title and " ".join(title.split())):
         return NO_KEY
     style: int = style_key(len(title), title[-1] in "?？", title[0].islower(), "$" in title or "`" in title)
@@ -128,6 +134,7 @@ CONTEXT_CHANNELS = {
     ),
     "weekday": ContextChannel(7, lambda asked: weekdays_of(asked.days)),
     "style": ContextChannel(32, lambda asked: asked.styles()),
+    "opening": ContextChannel(1 << OPENING_BITS, lambda asked: asked.openings()),
     "experience": ContextChannel(10, lambda asked: asked.experience()),
 }
 

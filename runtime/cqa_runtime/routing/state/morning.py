@@ -79,6 +79,7 @@ class Morning:
             times=(self.time[places] - self.day) * events.dated,
             delays=events.delay[chosen],
             is_first=events.is_first[chosen],
+            rows=events.answer[chosen] if events.reading.answer_dimensions else None,
         )
 
     def counts(
@@ -132,8 +133,8 @@ class Morning:
             context=events.answer_context[self.known],
             spread_keys=np.where(weights > 0, events.term_count + heaviest, keys.NO_KEY),
             spread_weights=weights,
-            themes=events.near_themes.themes,
-            theme_weights=events.near_themes.weights,
+            themes=events.near_themes,
+            answer_themes=keys.NearThemes(*(np.take(part, self.known, axis=0) for part in events.answer_themes)),
             first_theme_key=events.first_theme_key,
             asker=events.asker,
             first_asker_key=events.first_asker_key,

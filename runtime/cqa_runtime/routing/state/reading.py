@@ -1,11 +1,13 @@
 """How the router reads the threads of its history, of which it has the sets of terms, or a transformer's encodings."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cqa_runtime.routing.state.keys import NearThemes
+from cqa_runtime.routing.state.answer_encoding import answer_encodings
+from cqa_runtime.routing.state.keys import NearThemes, no_themes
 from cqa_runtime.routing.state.themes import ThemeFinder
 from cqa_runtime.store.history import History
 from cqa_runtime.store.model import SMALLEST_NORM, RouterModel, read_only
@@ -14,8 +16,8 @@ from cqa_runtime.support.compiling import cached_njit
 from cqa_runtime.support.cpus import usable_cpus
 from cqa_runtime.support.pipeline import in_background
 
-_THEMES_PER_THREAD = 4
-_THREADS_PER_JOB = 8192
+_THEMES_PER_POST = 4
+_POSTS_PER_JOB = 8192
 
 
 class StoredTexts(NamedTuple):
@@ -34,10 +36,11 @@ class Reading:
     term_vectors: np.ndarray
     body_weight: float = 1.0  # Of a word that is only in the body, next to a tag or a word of the title.
     themes: np.ndarray | None = None
+    answer_dimensions: int = 0
 
     @classmethod
     def of(cls, model: RouterModel) -> "Reading":
-        return cls(model.term_vectors, 1 / model.title_weight, model.themes)
+        return cls(model.term_vectors, 1 / model.title_weight, model.themes, model.manifest.signals.answer_dimensions)
 
     @property
     def theme_count(self) -> int:
@@ -56,17 +59,30 @@ class Reading:
 
     def near_themes(self, history: History, threads: np.ndarray) -> NearThemes:
         """A row for every thread of the history. Only those in `threads` have any weight."""
-        shape = len(history.threads), 0 if self.themes is None else _THEMES_PER_THREAD
-        near = NearThemes(np.zeros(shape, np.int16), np.zeros(shape, np.float32))
+        size = 0 if self.themes is None else self.themes.shape[1]
+        first_axis = self.term_vectors.shape[1] - size
+        return self._near(len(history.threads), threads, lambda rows: self.encodings(history, rows, first_axis))
+
+    def answer_themes(self, history: History, answers: np.ndarray) -> NearThemes:
+        """A row for each of these answers, by its own text. There are no columns if answers are not read."""
+        if not self.answer_dimensions:
+            return no_themes(len(answers))
+
+        def encodings(places: np.ndarray) -> np.ndarray:
+            return answer_encodings(history, answers[places], self.answer_dimensions).astype(np.float32)
+
+        return self._near(len(answers), np.flatnonzero(history.answers.encodings.sizes[answers]), encodings)
+
+    def _near(self, count: int, filled: np.ndarray, encodings_of: Callable[[np.ndarray], np.ndarray]) -> NearThemes:
         if self.themes is None:
-            return near
-        finder = ThemeFinder(self.themes)
+            return no_themes(count)
+        shape, finder = (count, _THEMES_PER_POST), ThemeFinder(self.themes)
+        near = NearThemes(np.zeros(shape, np.int16), np.zeros(shape, np.float32))
 
         def fill(rows: np.ndarray) -> None:
-            encodings = self.encodings(history, rows, self.term_vectors.shape[1] - finder.size)
-            near.themes[rows], near.weights[rows] = finder.nearest(encodings, _THEMES_PER_THREAD)
+            near.themes[rows], near.weights[rows] = finder.nearest(encodings_of(rows), _THEMES_PER_POST)
 
-        jobs = np.split(threads, range(_THREADS_PER_JOB, len(threads), _THREADS_PER_JOB))
+        jobs = np.split(filled, range(_POSTS_PER_JOB, len(filled), _POSTS_PER_JOB))
         list(in_background(fill, jobs, usable_cpus()))
         return near
 

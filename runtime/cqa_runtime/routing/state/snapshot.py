@@ -78,7 +78,10 @@ def user_matrix(
     bias, sharpness = (hidden @ first["output.weight"].T + first["output.bias"]).T
     bias = bias + standard @ first["direct"]
     vectors = topics @ (first["mixing"].T / first["gain"])
-    vectors += topics
+    of_questions, of_answers = np.hsplit(topics, [vectors.shape[1]])
+    vectors += of_questions
+    if answer_size := of_answers.shape[1]:
+        vectors[:, -answer_size:] += first["answer_weight"] * of_answers
     norms = np.sqrt(np.einsum("ij,ij->i", vectors, vectors)).clip(1e-12)
     vectors /= norms[:, None]
     users = UserMatrix(

@@ -87,6 +87,7 @@ class Replay:
             times=events.time * events.dated,
             delays=events.delay,
             is_first=events.is_first,
+            rows=events.answer,
         )
         return Precedents(answers, events.history, events.reading)
 

@@ -1,6 +1,6 @@
 """The first stage: the scoring formula, with a person's scale and bias learned from their activity."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import chain
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from msgspec import structs
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cqa_runtime.store.manifest import Signals
 from cqa_train.loop import Options, Task, fit
 from cqa_train.methods.router.days import FEWEST_TO_LEARN_FROM, Candidates, Day, Replay, places_among
 from cqa_train.methods.router.settings import Settings
@@ -31,6 +32,7 @@ _BUSYNESS = ("answers_30d", "answers_120d")
 _STARTING_WEIGHTS = {"answers_10q": 0.3, "answers_60q": 0.15, "answers_120d": 0.55, "focus": -1.5, "rivals": -0.45}
 # A few answers say less of someone's topics than many do. The gain rises with the log of the number of questions.
 _GAIN_BY_QUESTIONS = {50: 3.3, 2000: 6.0}
+_ANSWER_WEIGHT = 0.7  # At first, of what someone wrote in answer, next to the questions that they answered.
 
 
 class FirstStage(nn.Module):
@@ -39,8 +41,9 @@ class FirstStage(nn.Module):
     gain: Tensor
     start: Tensor
 
-    def __init__(self, dimensions: int, features: Sequence[str]) -> None:
+    def __init__(self, dimensions: int, signals: Signals) -> None:
         super().__init__()
+        features, self.answer_dimensions = signals.person_features, signals.answer_dimensions
         self.register_buffer("centre", torch.zeros(len(features)))
         self.register_buffer("inverse_spread", torch.ones(len(features)))
         self.register_buffer("gain", torch.tensor(6.0))
@@ -48,7 +51,8 @@ class FirstStage(nn.Module):
         start = torch.tensor([_STARTING_WEIGHTS.get(name, 0.0) for name in features])
         self.register_buffer("start", start, persistent=False)
         self.direct = nn.Parameter(self.start.clone())
-        self.mixing = nn.Parameter(torch.zeros(dimensions, dimensions))
+        self.mixing = nn.Parameter(torch.zeros(dimensions, dimensions + self.answer_dimensions))
+        self.answer_weight = nn.Parameter(torch.tensor(_ANSWER_WEIGHT)) if self.answer_dimensions else 0.0
         self.contact = nn.Parameter(torch.tensor(1.0))
         nn.init.zeros_(self.output.weight)
         self.output.bias.data = torch.tensor([0.0, 1.0])
@@ -76,7 +80,9 @@ class FirstStage(nn.Module):
     def forward(self, encodings: Tensor, topics: Tensor, features: Tensor, contacts: Tensor) -> Tensor:
         """[..., question, person] scores."""
         bias, scale = self.person_terms(features)
-        similarity = (encodings + encodings @ self.mixing / self.gain) @ topics.mT
+        meanings = encodings[..., len(self.mixing) - self.answer_dimensions :]
+        plain = torch.cat([encodings, self.answer_weight * meanings], -1)
+        similarity = (plain + encodings @ self.mixing / self.gain) @ topics.mT
         return similarity * scale.unsqueeze(-2) + bias.unsqueeze(-2) + self.contact * contacts
 
 
@@ -119,7 +125,7 @@ class _Days(Task):
 
 def fit_first_stage(replay: Replay, days: list[Day], settings: Settings, options: Options) -> tuple[FirstStage, dict]:
     names = replay.signals.person_features
-    network = FirstStage(replay.events.reading.term_vectors.shape[1], names)
+    network = FirstStage(replay.events.reading.term_vectors.shape[1], replay.signals)
     questions = max(sum(len(day.threads) for day in days), 1)
     network.gain.fill_(
         np.interp(np.log(questions), np.log(list(_GAIN_BY_QUESTIONS)), list(_GAIN_BY_QUESTIONS.values()))
@@ -151,7 +157,7 @@ def _stacked(blocks: Iterable[_Block], count: int, network: FirstStage, shape: _
     pairs = count, shape.questions, shape.people
     stacked = _Block(
         encodings=np.zeros((count, shape.questions, len(network.mixing)), np.float16),
-        topics=np.zeros((count, shape.people, len(network.mixing)), np.float16),
+        topics=np.zeros((count, shape.people, network.mixing.shape[1]), np.float16),
         features=np.zeros((count, shape.people, len(network.centre)), np.float16),
         contacts=np.zeros(pairs, np.float16),
         offsets=np.full(pairs, IMPOSSIBLE, np.float16),

@@ -10,13 +10,14 @@ from scipy import sparse
 from cqa_runtime.networks.transformer import sentence_weights
 from cqa_runtime.posts.threads import Thread
 from cqa_runtime.routing.state import keys
+from cqa_runtime.routing.state.answer_encoding import AnswerEncoder
 from cqa_runtime.routing.state.events import encode_terms
 from cqa_runtime.routing.state.reading import Reading
 from cqa_runtime.store.history import History
 from cqa_runtime.store.model import Weights
 from cqa_runtime.store.tables import quantised
 from cqa_runtime.support.columns import Blobs, starts_of
-from cqa_runtime.support.console import log
+from cqa_runtime.support.console import log, progress
 from cqa_runtime.support.errors import CqaError
 from cqa_runtime.text.sentences import sentence_text
 from cqa_train.corpus import Corpus
@@ -131,6 +132,10 @@ def _with_pretrained(corpus: Corpus, encoder: SentenceEncoder, settings: Setting
     imitation = terms.idf[:, None] * imitating_vectors(bags * terms.idf, projection(encodings), alone, projection)
     halves = [half / _typical_length(bags @ half) for half in (terms.svd_vectors(size), imitation)]
     reading = _reading(terms, np.hstack(halves), size, settings, seed)
+    if "answers" not in settings.without and terms.history.answers.has_text.any():
+        reading = replace(reading, answer_dimensions=size)
+        answers = AnswerEncoder(terms.vocabulary, reading.term_vectors[:, -size:], settings.max_tokens)
+        terms.history = _with_answer_encodings(terms.history, corpus, answers)
     evidence = term_evidence(terms, alone @ encodings.mean(axis=0), encoder.commonness(terms.words))
     meaning = Meaning(terms, reading, evidence, encoder.provenance)
     if is_transformer:
@@ -147,6 +152,14 @@ def _with_encodings(history: History, latest: np.ndarray) -> History:
     sizes[-len(latest) :] = latest.shape[1]
     column = Blobs(starts_of(sizes), quantised(latest).view(np.uint8).ravel())
     return replace(history, threads=replace(history.threads, encodings=column))
+
+
+def _with_answer_encodings(history: History, corpus: Corpus, encoder: AnswerEncoder) -> History:
+    """The history of a corpus has its answers in their order."""
+    threads = progress(corpus.threads, "Reading answers")
+    column = Blobs.of([encoder.encode(answer.text) for thread in threads for answer in thread.answers])
+    assert len(column) == len(history.answers)
+    return replace(history, answers=replace(history.answers, encodings=column))
 
 
 def _encoded_alone(terms: Terms, encoder: SentenceEncoder) -> np.ndarray:

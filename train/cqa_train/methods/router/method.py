@@ -50,8 +50,8 @@ _QUESTIONS_FOR_RECORD = 4 * FEWEST_QUESTIONS
 
 
 def fit_method(corpus: Corpus, settings: Settings, options: Options) -> RouterModel:
-    signals = chosen_signals(settings)
     meaning = fit_meaning(corpus, settings, options.seed)
+    signals = chosen_signals(settings, meaning.reading.answer_dimensions)
     # A checkpoint from a start at which the default encoder could not be fetched fits other inputs.
     options = replace(options, fingerprint=f"{options.fingerprint} {meaning.provenance}")
     history = meaning.terms.history
@@ -154,7 +154,7 @@ def reference(run: RouterModel, deployed: RouterModel, questions: Sequence[Threa
     assert batch.context is not None
     replay = Replay(today.events, signals, since=today.day)
     candidates = replay.candidates(today.day)
-    first = with_weights(FirstStage(candidates.topics.shape[1], signals.person_features), run.first)
+    first = with_weights(FirstStage(run.term_vectors.shape[1], signals), run.first)
     second = with_weights(SecondStage(run.manifest.settings["units"], signals), run.second)
 
     encodings = load_encoder(run)(torch.from_numpy(batch.tokens))

@@ -8,7 +8,18 @@ import msgspec
 from cqa_train.settings import Count, NonNegative, Positive, Schedule, Share
 
 Signal = Literal[
-    "words", "tags", "hours", "weekday", "style", "asker", "topics", "themes", "second-stage", "waiting", "precedents"
+    "words",
+    "tags",
+    "hours",
+    "weekday",
+    "style",
+    "asker",
+    "topics",
+    "themes",
+    "answers",
+    "second-stage",
+    "waiting",
+    "precedents",
 ]
 
 

@@ -9,11 +9,11 @@ import numpy as np
 from cqa_runtime.backends.base import NOBODY, Adjustments, TopK
 from cqa_runtime.backends.cpu.scan import Scanner
 from cqa_runtime.backends.pruning import Limits
-from cqa_runtime.routing.second_stage.base import Tables, no_themes, pair_feature_names, question_keys
+from cqa_runtime.routing.second_stage.base import Tables, pair_feature_names, question_keys
 from cqa_runtime.routing.second_stage.compiled import pair_features
 from cqa_runtime.routing.second_stage.precedent_features import PRECEDENT_FEATURES, Questions, reads_precedents
 from cqa_runtime.routing.second_stage.waiting import WAIT_FEATURES, wait_features
-from cqa_runtime.routing.state.keys import THEMES_PER_QUESTION
+from cqa_runtime.routing.state.keys import THEMES_PER_QUESTION, no_themes
 from cqa_runtime.routing.state.morning import Morning
 from cqa_runtime.routing.state.record import record_of
 from cqa_runtime.routing.state.snapshot import LATEST_ANSWERS, pack_counts, standardised, user_matrix
