@@ -1,5 +1,6 @@
 """Compares a question with each of a person's latest answers, in Numba. Times are in days."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,8 @@ from cqa_runtime.store.tables import ENCODING_SCALE, quantised
 from cqa_runtime.support.columns import runs
 from cqa_runtime.support.compiling import cached_njit
 
+_quick = cached_njit(nogil=True, fastmath=True, error_model="numpy")
+
 _FEATURE_COUNT, _HABIT_COUNT = len(PRECEDENT_FEATURES), len(Habits._fields)
 _LONGEST_HALF_LIFE = 320.0
 _HOUR = 1 / 24
@@ -42,15 +45,15 @@ _SAME_HOUR, _NEXT_DAY = _cyclic_weights(24, 2, 2), _cyclic_weights(7, 1, 0.02)
 
 
 class Precedents:
-    """An answer's question is encoded when it is first needed, as most people are never on a shortlist."""
+    """An answer's encodings are gathered when it is first needed, as most people are never on a shortlist."""
 
     def __init__(self, answers: PastAnswers, history: History, reading: Reading) -> None:
         self._answers, self._history, self._reading = answers, history, reading
-        self._encodings = np.zeros((len(answers.threads), reading.term_vectors.shape[1]), np.int8)
-        size = self._encodings.shape[1]
+        self._question_encodings = np.zeros((len(answers.threads), reading.term_vectors.shape[1]), np.int8)
+        size = self._question_encodings.shape[1]
         # Themes span the pretrained half.
         self._own_size = size - (size if reading.themes is None else reading.themes.shape[1])
-        self._own_words = np.zeros((len(answers.threads), reading.answer_dimensions), np.int8)
+        self._answer_encodings = np.zeros((len(answers.threads), reading.answer_dimensions), np.int8)
         self._is_encoded = np.zeros(len(answers.threads), bool)
 
     def features(
@@ -64,13 +67,21 @@ class Precedents:
         distinct_firsts = firsts[ends > firsts][places]
         needed = runs(distinct_firsts, distinct_ends - distinct_firsts)
         if len(new := needed[~self._is_encoded[needed]]):
-            self._encodings[new] = quantised(self._reading.encodings(self._history, past.threads[new]))
+            self._question_encodings[new] = quantised(self._reading.encodings(self._history, past.threads[new]))
             if past.rows is not None:
-                self._own_words[new] = answer_encodings(self._history, past.rows[new], self._reading.answer_dimensions)
+                self._answer_encodings[new] = answer_encodings(
+                    self._history, past.rows[new], self._reading.answer_dimensions
+                )
             self._is_encoded[new] = True
-        answers = _Answers(past.times, past.delays, past.is_first, self._encodings, self._own_words)
+        answers = _Answers(past.times, past.delays, past.is_first, self._question_encodings, self._answer_encodings)
         questions = questions._replace(asked=questions.asked.astype(np.float64))
-        features: np.ndarray = _compare(answers, questions, today, firsts, ends, self._own_size)
+        features = np.zeros((*users.shape, _FEATURE_COUNT), np.float32)
+        spans = firsts.ravel() << 32 | ends.ravel()
+        by_person = np.argsort(spans)
+        bounds = np.flatnonzero(np.diff(spans[by_person], prepend=-1, append=-1))
+        _compare(
+            answers, questions, today, _Pairs(firsts.ravel(), ends.ravel(), by_person, bounds), self._own_size, features
+        )
         return features
 
 
@@ -80,39 +91,50 @@ class _Answers(NamedTuple):
     times: np.ndarray
     delays: np.ndarray  # From the question to the answer.
     is_first: np.ndarray
-    encodings: np.ndarray  # Of the question, as int8.
-    own_words: np.ndarray  # The encodings of the answer itself.
+    question_encodings: np.ndarray  # Both as int8.
+    answer_encodings: np.ndarray
 
 
-@cached_njit(nogil=True)
+class _Pairs(NamedTuple):
+    """Each question with each place on its shortlist, in one numbering."""
+
+    firsts: np.ndarray  # [pair] The person's answers are those from here up to `ends`.
+    ends: np.ndarray
+    by_person: np.ndarray  # Person i's pairs are `by_person[bounds[i]:bounds[i + 1]]`.
+    bounds: np.ndarray
+
+
+@_quick
 def _compare(
-    answers: _Answers, questions: Questions, today: float, firsts: np.ndarray, ends: np.ndarray, own_size: int
-) -> np.ndarray:
-    """[question, place, feature] for the people whose answers are those from `firsts` up to `ends`."""
-    features = np.zeros((*firsts.shape, _FEATURE_COUNT), np.float32)
-    for row in range(len(features)):
-        asked, wait = questions.asked[row], np.float64(questions.waits[row])
-        for place in range(features.shape[1]):
-            span = slice(firsts[row, place], ends[row, place])
-            own = _Answers(
-                answers.times[span],
-                answers.delays[span],
-                answers.is_first[span],
-                answers.encodings[span],
-                answers.own_words[span],
-            )
-            weights = _faded(own.times, today)
+    answers: _Answers, questions: Questions, today: float, pairs: _Pairs, own_size: int, features: np.ndarray
+) -> None:
+    """Fill in [question, place, feature]. What does not depend on the question is worked out once for each person."""
+    first_in_answers = questions.encodings.shape[1] - answers.answer_encodings.shape[1]
+    for person in range(len(pairs.bounds) - 1):
+        own_pairs = pairs.by_person[pairs.bounds[person] : pairs.bounds[person + 1]]
+        span = slice(pairs.firsts[own_pairs[0]], pairs.ends[own_pairs[0]])
+        own = _Answers(
+            answers.times[span],
+            answers.delays[span],
+            answers.is_first[span],
+            answers.question_encodings[span],
+            answers.answer_encodings[span],
+        )
+        weights = _faded(own.times, today)
+        pace = _pace(own, weights)
+        for pair in own_pairs:
+            row, place = divmod(pair, features.shape[1])
+            asked, wait, encoding = questions.asked[row], np.float64(questions.waits[row]), questions.encodings[row]
+            whole, in_meaning = _cosines(own.question_encodings, encoding, own_size)
+            _, in_answers = _cosines(own.answer_encodings, encoding[first_in_answers:], 0)
             line, column = features[row, place], 0
-            for cosines in _cosines(own.encodings, questions.encodings[row], own_size):
+            for cosines in (whole, in_meaning, in_answers):
                 column = _write(line, column, _likeness(cosines, weights))
-            meaning = questions.encodings[row, questions.encodings.shape[1] - own.own_words.shape[1] :]
-            column = _write(line, column, _likeness(_cosines(own.own_words, meaning, 0)[1], weights))
             if questions.has_hour[row]:
                 _write(line, column, _habits(own, weights, asked, wait))
             if wait > 0:
                 patience = _patience(own, weights, asked, min(wait, LONGEST_WAIT), questions.has_hour[row])
-                _write_pace(line, _write(line, column + _HABIT_COUNT, patience), own, weights)
-    return features
+                _write(line, _write(line, column + _HABIT_COUNT, patience), pace)
 
 
 class _Weights(NamedTuple):
@@ -123,21 +145,21 @@ class _Weights(NamedTuple):
     long: np.ndarray
 
 
-@cached_njit(nogil=True, fastmath=True)
+@_quick
 def _faded(times: np.ndarray, today: float) -> _Weights:
     long = np.exp2(np.maximum((times - today) / _LONGEST_HALF_LIFE, -MOST_HALVINGS / 4))
     medium = long**4
     return _Weights(medium**8, medium, long)
 
 
-@cached_njit(nogil=True)
-def _write(line: np.ndarray, column: int, values: tuple[float, ...]) -> int:
+@_quick
+def _write(line: np.ndarray, column: int, values: Sequence[float]) -> int:
     for offset, value in enumerate(values):
         line[column + offset] = value
     return column + len(values)
 
 
-@cached_njit(nogil=True, fastmath=True)
+@_quick
 def _mean(values: np.ndarray, weights: np.ndarray, usual: float, prior: float) -> float:
     """Drawn towards the usual value by `prior` answers."""
     total, mass = usual * prior, prior
@@ -147,7 +169,7 @@ def _mean(values: np.ndarray, weights: np.ndarray, usual: float, prior: float) -
     return total / mass
 
 
-@cached_njit(nogil=True, fastmath=True)
+@_quick
 def _log_count(counted: np.ndarray, weights: np.ndarray) -> float:
     total = 0.2
     for at in range(len(counted)):
@@ -155,26 +177,25 @@ def _log_count(counted: np.ndarray, weights: np.ndarray) -> float:
     return float(np.log(total))
 
 
-@cached_njit(nogil=True, fastmath=True)
+@_quick
 def _cosines(past: np.ndarray, encoding: np.ndarray, own_size: int) -> tuple[np.ndarray, np.ndarray]:
     """[answer] of the whole encodings, and of their parts after the first `own_size` dimensions."""
-    whole, in_meaning = np.empty(len(past)), np.empty(len(past))
     own, meaning = encoding[:own_size], encoding[own_size:]
-    square = (meaning * meaning).sum()
+    own_products, products, past_squares = np.empty((3, len(past)), np.float32)
     for at in range(len(past)):
-        past_own, past_meaning = past[at, :own_size], past[at, own_size:]
         own_product = product = past_square = np.float32(0)
         for axis in range(len(own)):
-            own_product += own[axis] * np.float32(past_own[axis])
+            own_product += own[axis] * np.float32(past[at, axis])
         for axis in range(len(meaning)):
-            product += meaning[axis] * np.float32(past_meaning[axis])
-            past_square += np.float32(past_meaning[axis]) ** 2
-        whole[at] = (own_product + product) / ENCODING_SCALE
-        in_meaning[at] = product / max(np.sqrt(square * past_square), SMALLEST_NORM)
-    return whole, in_meaning
+            component = np.float32(past[at, np.uint64(own_size + axis)])
+            product += meaning[axis] * component
+            past_square += component * component
+        own_products[at], products[at], past_squares[at] = own_product, product, past_square
+    lengths = np.maximum(np.sqrt((meaning * meaning).sum() * past_squares), np.float32(SMALLEST_NORM))
+    return (own_products + products) / np.float32(ENCODING_SCALE), products / lengths
 
 
-@cached_njit(nogil=True, fastmath=True)
+@_quick
 def _likeness(cosines: np.ndarray, weights: _Weights) -> Likeness:
     sharpened = np.maximum(cosines, 0) ** 3
     return Likeness(
@@ -188,7 +209,7 @@ def _likeness(cosines: np.ndarray, weights: _Weights) -> Likeness:
     )
 
 
-@cached_njit(nogil=True, fastmath=True)
+@_quick
 def _looked_up(table: np.ndarray, cycles: np.ndarray) -> np.ndarray:
     values = np.empty(len(cycles))
     for at in range(len(cycles)):
@@ -196,7 +217,7 @@ def _looked_up(table: np.ndarray, cycles: np.ndarray) -> np.ndarray:
     return values
 
 
-@cached_njit(nogil=True, fastmath=True)
+@_quick
 def _habits(own: _Answers, weights: _Weights, asked: float, wait: float) -> Habits:
     ahead = own.times - (asked + wait)
     next_hour, next_hours = _looked_up(_NEXT_HOUR, ahead), _looked_up(_NEXT_HOURS, ahead)
@@ -211,7 +232,7 @@ def _habits(own: _Answers, weights: _Weights, asked: float, wait: float) -> Habi
     )
 
 
-@cached_njit(nogil=True, fastmath=True)
+@_quick
 def _patience(own: _Answers, weights: _Weights, asked: float, wait: float, has_hour: bool) -> Patience:
     is_later = own.delays > wait
     is_rescue, since_asking = is_later & own.is_first, own.times - asked
@@ -226,12 +247,14 @@ def _patience(own: _Answers, weights: _Weights, asked: float, wait: float, has_h
     )
 
 
-@cached_njit(nogil=True, fastmath=True)
-def _write_pace(line: np.ndarray, column: int, own: _Answers, weights: _Weights) -> None:
+@_quick
+def _pace(own: _Answers, weights: _Weights) -> list[float]:
     classes = np.zeros(len(own.delays), np.int8)
     for longest in _DELAY_BOUNDS:
         classes += own.delays >= longest
+    pace = []
     for delay_class in range(len(_DELAY_BOUNDS) + 1):
         belongs = classes == delay_class
-        share = _mean(belongs, weights.medium, 1 / (len(_DELAY_BOUNDS) + 1), 3.0)
-        column = _write(line, column, (np.log(share), _log_count(belongs & own.is_first, weights.long)))
+        pace.append(np.log(_mean(belongs, weights.medium, 1 / (len(_DELAY_BOUNDS) + 1), 3.0)))
+        pace.append(_log_count(belongs & own.is_first, weights.long))
+    return pace
