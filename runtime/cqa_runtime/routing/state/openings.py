@@ -24,12 +24,14 @@ _FOLDED = np.array(
 def openings_of(titles: Blobs) -> np.ndarray:
     """[title] a hash of its first word, or NO_KEY if it has none."""
     keys = np.empty(len(titles), np.int32)
-    for rows in np.split(np.arange(len(titles)), range(_TITLES_AT_ONCE, len(titles), _TITLES_AT_ONCE)):
+    for first in range(0, len(titles), _TITLES_AT_ONCE):
+        rows = np.arange(first, min(first + _TITLES_AT_ONCE, len(titles)))
         words = _leading_words(titles, rows)
         # Most titles begin with a word in ASCII, and need no decoding.
         others = np.flatnonzero((words[:, 0] == 0) | (words.max(axis=1) >= _FIRST_BEYOND_ASCII))
-        found = Blobs.of_texts(map(_first_word, titles.texts(rows[others])))
-        words[others] = _leading_words(found, np.arange(len(others)))
+        if len(others):
+            found = Blobs.of_texts(map(_first_word, titles.texts(rows[others])))
+            words[others] = _leading_words(found, np.arange(len(others)))
         numbers = words.view("<u8").ravel()
         hashes = (numbers * _SPREADER >> np.uint64(64 - OPENING_BITS)).astype(np.int32)
         keys[rows] = np.where(numbers == 0, NO_KEY, hashes)
