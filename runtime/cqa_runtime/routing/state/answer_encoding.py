@@ -17,7 +17,7 @@ class AnswerEncoder:
     """`vectors` are the [term, dimension] pretrained half of the term vectors. It reads `limit` words of an answer."""
 
     def __init__(self, vocabulary: Vocabulary, vectors: np.ndarray, limit: int) -> None:
-        self._vocabulary, self._vectors, self._limit = vocabulary, np.ascontiguousarray(vectors), limit
+        self._vocabulary, self._vectors, self._limit = vocabulary, vectors, limit
 
     def encode(self, text: str | None) -> bytes:
         """As int8. Empty if it has no known word."""

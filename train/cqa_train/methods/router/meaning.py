@@ -14,7 +14,7 @@ from cqa_runtime.routing.state.answer_encoding import AnswerEncoder
 from cqa_runtime.routing.state.events import encode_terms
 from cqa_runtime.routing.state.reading import Reading
 from cqa_runtime.store.history import History
-from cqa_runtime.store.model import Weights
+from cqa_runtime.store.model import Weights, read_only
 from cqa_runtime.store.tables import quantised
 from cqa_runtime.support.columns import Blobs, starts_of
 from cqa_runtime.support.console import log, progress
@@ -183,8 +183,7 @@ def _reading(terms: Terms, vectors: np.ndarray, theme_size: int, settings: Setti
         affordable = max(_MOST_THEME_COMPARISONS // terms.threads, _THEMES_OF_ANY_LARGE_HISTORY)
         count = max(min(terms.threads // _THREADS_PER_THEME, affordable, _MOST_THEMES), _FEWEST_THEMES)
         themes = _cluster_centres(encode_terms(terms.latest(_THREADS_CLUSTERED), vectors[:, -theme_size:]), count, seed)
-    vectors = np.ascontiguousarray(vectors * ("topics" not in settings.without), np.float32)
-    vectors.flags.writeable = False  # As in a model, so that each kernel is compiled once.
+    vectors = read_only(np.asarray(vectors * ("topics" not in settings.without), np.float32))
     return Reading(vectors, 1 / settings.title_weight, themes)
 
 

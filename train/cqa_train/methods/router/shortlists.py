@@ -18,7 +18,7 @@ from cqa_runtime.routing.state.morning import Morning
 from cqa_runtime.routing.state.record import record_of
 from cqa_runtime.routing.state.snapshot import LATEST_ANSWERS, pack_counts, standardised, user_matrix
 from cqa_runtime.routing.state.themes import ThemeFinder
-from cqa_runtime.store.model import KeyTable, UserMatrix, Weights
+from cqa_runtime.store.model import KeyTable, UserMatrix, Weights, read_only
 from cqa_runtime.support.columns import starts_of
 from cqa_train.methods.router.days import Candidates, Day, Replay, places_among
 from cqa_train.pairwise.pairs import padded
@@ -75,8 +75,7 @@ class Shortlister:
         asked = question_keys(terms, weights, day.context, near, day.askers, table, morning.events.layout)
         wanted, renumbered = np.unique(asked.rows, return_inverse=True)
         counts = pack_counts(morning.counts(table.shares, listed, wanted))
-        slots, volumes = np.arange(len(listed), dtype=np.int32), morning.volumes()[listed]
-        slots.flags.writeable = volumes.flags.writeable = False  # As in scoring, so that the kernel is compiled once.
+        slots, volumes = read_only(np.arange(len(listed), dtype=np.int32)), read_only(morning.volumes()[listed])
         tables = Tables.of(counts, slots, volumes, len(signals.channels))
         pairs = pair_features(tables, asked._replace(rows=renumbered.astype(np.int32)), rows, best.scores)
         blocks, computed, read = [pairs], pair_feature_names(signals.channels), self._features_read(day)

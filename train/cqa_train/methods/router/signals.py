@@ -16,7 +16,7 @@ _RETIRED_FEATURES = ("win_share", "recent_win_share", "wins_over_chance", "votes
 _UNSTEADY = "theme.strongest"
 
 
-def chosen_signals(settings: Settings, answer_dimensions: int = 0) -> Signals:
+def chosen_signals(settings: Settings, answer_dimensions: int) -> Signals:
     context = [name for signal, names in _CHANNELS.items() if signal not in settings.without for name in names]
     channels = channel_names(context, has_themes="themes" not in settings.without)
     precedents = [] if "precedents" in settings.without else PRECEDENT_FEATURES
